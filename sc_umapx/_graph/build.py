@@ -1,0 +1,154 @@
+"""A graph's recipe, how it is carried out, and how it is recorded."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from anndata import AnnData
+
+from .._runtime import warn
+from .._slots.graphs import GraphResult, StoredGraph, as_neighbours
+from .._slots.matrices import check_finite
+from .._slots.views import View
+from ..core.arrays import Neighbours
+from ..core.fingerprint import fingerprint
+from ..core.fuzzy import Calibration, as_graph, fuzzy_graph
+from ..core.search.nearest import Metric, nearest_neighbours, nn_descent
+from ..core.workers import Workers
+
+PRECOMPUTED = "precomputed"
+# What scipy's 32-bit indices hold; such a graph takes some 70 GB to build.
+MAX_EDGES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of `pp.neighbors` that decide a graph of one view."""
+
+    n_neighbors: int = 15
+    use_rep: str | None = None
+    n_pcs: int | None = None
+    metric: Metric = field(default_factory=Metric)
+    calibration: Calibration = field(default_factory=Calibration)
+    seed: int = 0
+    transformer: Any = None
+    method: str = "umap"
+    knn: bool = True
+
+    @classmethod
+    def recorded(cls, stored: StoredGraph) -> "Recipe":
+        """Return what `uns` says of a graph, with scanpy's defaults for the rest."""
+        params, own = stored.params, stored.own or {}
+        metric, options, seed = params.get("metric"), params.get("metric_kwds"), params.get("random_state")
+        return cls(
+            n_neighbors=int(params.get("n_neighbors", 15)),
+            use_rep=params.get("use_rep"),
+            n_pcs=params.get("n_pcs"),
+            metric=Metric(metric if isinstance(metric, str) else PRECOMPUTED, options or {}),
+            calibration=Calibration(**{f.name: float(own[f.name]) for f in fields(Calibration) if f.name in own}),
+            seed=seed if isinstance(seed, int) else 0,
+            transformer=own.get("transformer"),
+            method=params.get("method", "umap"),
+            knn=bool(own.get("knn", True)),
+        )
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether its record is enough to carry it out again."""
+        by_name = isinstance(self.metric.function, str) and not self.metric.name.startswith("callable")
+        return by_name and self.metric.name != PRECOMPUTED and self.transformer in {None, "sklearn", "pynndescent"}
+
+
+def build_graph(view: View, recipe: Recipe, workers: Workers) -> GraphResult:
+    """Search one representation."""
+    n_cells = view.matrix.shape[0]
+    if recipe.metric.name == PRECOMPUTED:
+        return graph_from_distances(view.matrix, view.slot, n_cells, recipe, workers)
+    k = count_others(recipe.n_neighbors, n_cells)
+    check_finite(view.matrix, view.slot, workers)
+    if recipe.method == "umap":
+        result = fuzzy_result(search_view(view, recipe, k, workers), recipe, workers)
+    else:
+        result = _scanpy_result(view, recipe, k)
+    result.params.update(use_rep=view.use_rep, n_pcs=recipe.n_pcs)
+    result.own.update(fingerprint=fingerprint(view.matrix, workers))
+    return result
+
+
+def graph_from_distances(distances: Any, slot: str, n_cells: int, recipe: Recipe, workers: Workers) -> GraphResult:
+    """Take the neighbours from a full or sparse matrix of distances."""
+    if recipe.method != "umap":
+        raise ValueError(f"Precomputed distances need `method='umap'`, not {recipe.method!r}.")
+    k = count_others(recipe.n_neighbors, n_cells)
+    found = as_neighbours(distances, slot, n_cells, k, workers)
+    if (width := found.indices.shape[1]) < k:
+        warn(f"`{slot}` holds at most {width} neighbours a cell, so `n_neighbors` is {width + 1}, not {k + 1}.")
+    return fuzzy_result(found, recipe, workers)
+
+
+def count_others(n_neighbors: int, n_cells: int) -> int:
+    """Return the number of other cells to find. Scanpy's `n_neighbors` counts the cell itself."""
+    if n_neighbors > n_cells:
+        warn(f"There are only {n_cells} cells, so `n_neighbors` is {n_cells}, not {n_neighbors}.")
+    k = min(n_neighbors, n_cells) - 1
+    if k * n_cells > MAX_EDGES:
+        raise ValueError(f"`n_neighbors` times the number of cells exceeds {MAX_EDGES:,}. Lower `n_neighbors`.")
+    return k
+
+
+def search_view(view: View, recipe: Recipe, k: int, workers: Workers) -> Neighbours:
+    """Return each cell's `k` nearest other cells, by the search that the recipe names."""
+    if recipe.transformer in (None, "sklearn"):
+        exact = recipe.transformer is not None
+        return nearest_neighbours(view.matrix, recipe.metric, k, recipe.seed, workers, exact=exact)
+    if recipe.transformer == "pynndescent":
+        return nn_descent(view.matrix, recipe.metric, k, recipe.seed)
+    distances = recipe.transformer.fit_transform(view.matrix.copy())
+    n_cells = view.matrix.shape[0]
+    return as_neighbours(
+        distances, "transformer", n_cells, getattr(recipe.transformer, "n_neighbors", k + 1) - 1, workers
+    )
+
+
+def fuzzy_result(found: Neighbours, recipe: Recipe, workers: Workers) -> GraphResult:
+    """Calibrate and symmetrise neighbours."""
+    connectivities = fuzzy_graph(found, recipe.calibration, workers).to_csr()
+    return _result(connectivities, as_graph(found).to_csr(), recipe, found.indices.shape[1])
+
+
+def _scanpy_result(view: View, recipe: Recipe, k: int) -> GraphResult:
+    """Leave the kernels that are not UMAP's to scanpy."""
+    import scanpy as sc
+
+    stand_in = AnnData(view.matrix.copy())
+    sc.pp.neighbors(
+        stand_in,
+        k + 1,
+        use_rep="X",
+        knn=recipe.knn,
+        method=recipe.method,
+        transformer=recipe.transformer,
+        metric=recipe.metric.function,
+        metric_kwds=recipe.metric.options,
+        random_state=recipe.seed % 2**32,
+    )
+    return _result(stand_in.obsp["connectivities"], stand_in.obsp["distances"], recipe, k)
+
+
+def _result(connectivities: Any, distances: Any, recipe: Recipe, k: int) -> GraphResult:
+    params = {
+        "n_neighbors": k + 1,
+        "method": recipe.method,
+        "metric": recipe.metric.name,
+        "metric_kwds": {name: _storable(value) for name, value in recipe.metric.options.items()} or None,
+        "random_state": recipe.seed,
+    }
+    own = {"n_obs": connectivities.shape[0], "knn": recipe.knn, **asdict(recipe.calibration)}
+    if recipe.transformer is not None:
+        own["transformer"] = (
+            recipe.transformer if isinstance(recipe.transformer, str) else type(recipe.transformer).__name__
+        )
+    return GraphResult(connectivities, distances, params, own)
+
+
+def _storable(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value

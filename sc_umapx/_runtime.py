@@ -1,0 +1,91 @@
+"""What every public function shares: seeds, threads, progress, warnings and checks of numbers."""
+
+import inspect
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import joblib
+import numpy as np
+
+from .core.workers import Workers
+
+Seed = int | np.random.Generator | np.random.RandomState | np.random.SeedSequence | None
+QUIET_SECONDS = 2.0
+
+
+def warn(message: str) -> None:
+    """Warn from the first line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in {"sc_umapx", "contextlib"}:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return a parameter as an int, or raise an error that names it."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value).is_integer():
+        raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
+    if value < least:
+        raise ValueError(f"`{name}` must be at least {least}, not {value}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def real_numbers(**parameters: Any) -> dict[str, float]:
+    """Return parameters as floats, or raise an error that names the one that is no number."""
+    for name, value in parameters.items():
+        if not isinstance(value, Real):
+            raise TypeError(f"`{name}` must be a number, not {value!r}.")
+    return {name: float(value) for name, value in parameters.items()}
+
+
+def resolve_seed(random_state: Seed, rng: Seed = None) -> int:
+    """Return the one integer that stands for either of scanpy's two seed arguments."""
+    if rng is not None and not (isinstance(random_state, Integral) and random_state == 0):
+        raise ValueError("Pass either `random_state` or `rng`, not both.")
+    source = random_state if rng is None else rng
+    if isinstance(source, np.random.RandomState):
+        return int(source.randint(2**31 - 1))
+    if source is None or isinstance(source, np.random.Generator | np.random.SeedSequence | np.random.BitGenerator):
+        return int(np.random.default_rng(source).integers(2**31 - 1))
+    return whole_number("random_state" if rng is None else "rng", source, 0) % 2**63
+
+
+def n_threads(n_jobs: int | None) -> int:
+    """Return how many threads to run: never more than affinity, cgroup and Slurm allow."""
+    allowed: int = joblib.cpu_count()
+    allowed = min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed))
+    wanted = -1 if n_jobs is None else whole_number("n_jobs", n_jobs, -sys.maxsize)
+    if wanted == 0:
+        raise ValueError("`n_jobs` cannot be 0. Pass a number of threads, or None for all CPUs.")
+    return min(wanted, allowed) if wanted > 0 else max(1, allowed + 1 + wanted)
+
+
+@contextmanager
+def working(n_jobs: int | None) -> Iterator[Workers]:
+    """Give threads whose progress shows as a bar, once the work has lasted and someone may watch."""
+    began, bar = time.monotonic(), None
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+    def report(stage: str, done: float) -> None:
+        nonlocal bar
+        if not is_watched or time.monotonic() - began < QUIET_SECONDS:
+            return
+        if bar is None:
+            from tqdm import tqdm
+
+            layout = "{desc} {percentage:3.0f}%|{bar}|"
+            bar = stack.enter_context(
+                tqdm(desc=stage, total=1.0, initial=done, bar_format=layout, leave=False, miniters=0)
+            )
+        bar.set_description_str(stage, refresh=False)
+        bar.n = done
+        bar.update(0)
+
+    with ExitStack() as stack:
+        yield stack.enter_context(Workers(n_threads(n_jobs), report))

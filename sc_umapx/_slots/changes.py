@@ -1,0 +1,83 @@
+"""Results are gathered first and written together, so a failure leaves the data as it was."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from anndata import AnnData
+
+from .._runtime import warn
+
+# The entry, inside our `uns` records, of what scanpy has no name for; and the version of its layout.
+OWN_KEY, FORMAT_VERSION = "sc_umapx", 1
+WITHOUT_X = "`AnnData(obs=adata.obs, obsm=dict(adata.obsm))`"
+
+
+def own_record(record: Any, slot: str) -> dict[str, Any] | None:
+    """Return our part of a `uns` entry, or None if another tool wrote the entry."""
+    own = record.get(OWN_KEY) if isinstance(record, dict) else None
+    if own is not None and own["format"] > FORMAT_VERSION:
+        raise ValueError(
+            f"`{slot}` has sc_umapx format {own['format']}, and this version reads up to {FORMAT_VERSION}. "
+            "Upgrade sc_umapx."
+        )
+    return own
+
+
+def check_writable(adata: Any, *, copy: bool) -> None:
+    """Refuse, before any work, data that could not take the result."""
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"Expected an AnnData, not {type(adata).__name__}. Wrap a matrix as `AnnData(matrix)`.")
+    if adata.isbacked and (adata.is_view or copy):
+        problem = "A view of a backed AnnData is read-only" if adata.is_view else "A backed AnnData has no copy"
+        raise ValueError(f"{problem}. Load it with `.to_memory()`, or leave `X` on disk with {WITHOUT_X}.")
+    if adata.n_obs < 2:
+        raise ValueError(f"Neighbours need at least 2 cells, and `n_obs` is {adata.n_obs}.")
+
+
+@dataclass
+class Changes:
+    """Values for (attribute, key) slots, such as `changes["obsm", "X_umap"]`. None removes a key."""
+
+    values: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    def __setitem__(self, slot: tuple[str, str], value: Any) -> None:
+        self.values[slot] = value
+
+    def commit(self, adata: AnnData, *, copy: bool) -> AnnData | None:
+        """Write everything to `adata` and return None, or to a copy and return that."""
+        if copy:
+            adata = adata.copy()
+        elif adata.is_view:
+            warn(
+                "This AnnData is a view, so storing the result copies it, `X` included. To spare that, "
+                f"work on {WITHOUT_X}; to accept it, call `.copy()` first."
+            )
+        before = {(attribute, key): getattr(adata, attribute).get(key) for attribute, key in self.values}
+        try:
+            _write(adata, self.values)
+        except BaseException:
+            _write(adata, before)
+            raise
+        return adata if copy else None
+
+
+def _write(adata: AnnData, values: dict[tuple[str, str], Any]) -> None:
+    if adata.is_view:
+        adata.uns = dict(adata.uns)  # assigning an attribute makes a view actual, without a second warning
+    for (attribute, key), value in values.items():
+        if value is not None:
+            getattr(adata, attribute)[key] = value
+        elif key in getattr(adata, attribute):
+            del getattr(adata, attribute)[key]
+
+
+def check_key(name: str, key: Any) -> None:
+    """Refuse a key that h5ad and zarr could not store."""
+    if key is not None and (not isinstance(key, str) or not key or "/" in key):
+        raise ValueError(f"`{name}` must be a non-empty string without a slash, not {key!r}.")
+
+
+def free_key(mapping: Any, key: str) -> str:
+    """Return `key`, numbered if it is taken."""
+    candidates = (key if number == 1 else f"{key}_{number}" for number in range(1, len(mapping) + 2))
+    return next(candidate for candidate in candidates if candidate not in mapping)

@@ -1,0 +1,57 @@
+"""Exponentials and powers on vectors, from exactly rounded steps. libm's differ between CPUs."""
+
+import numpy as np
+
+from . import simd
+from .jit import inline
+from .simd import Vector
+
+ONE_BITS, PER_OCTAVE = 127 << 23, 1 << 23
+LOG2_E, LN_2 = 1.4426950408889634, 0.6931471805599453
+# Taylor's series of 2**x, highest power first, for |x| <= 1/2.
+EXP2_SERIES = tuple(float(np.float32(LN_2**n / np.prod(np.arange(1, n + 1)))) for n in range(6, -1, -1))
+# log2(1 + x) - x and x + 1 - 2**x both lie near this multiple of x (1 - x), for 0 <= x < 1.
+BULGE = 0.345
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """Return e**x for x <= 0, to a relative error of 1e-5, and 0 where that would be subnormal."""
+    octaves = simd.maximum(x * LOG2_E, -126.0)
+    whole = simd.rint(octaves)
+    series = simd.splat(0.0)
+    for coefficient in EXP2_SERIES:
+        series = simd.fma(series, octaves - whole, coefficient)
+    scale = simd.from_bits(simd.to_int(whole) * PER_OCTAVE + ONE_BITS)
+    return simd.where(octaves > -125.0, series * scale, 0.0)
+
+
+@inline
+def log2(x: Vector) -> Vector:
+    """Return log2 of a positive x to within 0.008: a float's bits are nearly its logarithm."""
+    rough = simd.to_float(simd.float_bits(x) - ONE_BITS) * (1 / PER_OCTAVE)
+    part = rough - simd.floor(rough)
+    return simd.fma(simd.fma(part, -BULGE, BULGE), part, rough)
+
+
+@inline
+def exp2(x: Vector) -> Vector:
+    """Return 2**x to within 0.4%, for |x| < 126."""
+    part = x - simd.floor(x)
+    rough = simd.fma(simd.fma(part, BULGE, -BULGE), part, x)
+    return simd.from_bits(simd.to_int(rough * PER_OCTAVE) + ONE_BITS)
+
+
+@inline
+def scramble(number: int, seed: int) -> int:
+    """Return 32 random bits that depend on the arguments alone (the finaliser of SplitMix64)."""
+    bits = (np.uint64(number) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits >> np.uint64(32))  # type: ignore[return-value]
+
+
+@inline
+def uniform(number: int, seed: int) -> float:
+    """Return a number in [0, 1) that depends on the arguments alone."""
+    return scramble(number, seed) * 2.0**-32

@@ -1,0 +1,99 @@
+"""Connected components, and keeping them off each other."""
+
+import numpy as np
+
+from .. import approx
+from ..arrays import Array, Floats, Graph, Groups, Ints, stable_order
+from ..jit import inline, kernel
+
+# Components are drawn on a raster of such pixels, with at least one empty pixel between them.
+PIXEL = 0.4
+MIN_RASTER = 1024
+# A component that must move tries random spots in a square that grows so much each time.
+GROWTH, MAX_TRIES = 1.02, 1000
+
+
+def label_components(graph: Graph, *, is_symmetric: bool = False) -> Ints:
+    """Number the connected components, in the order of their first nodes.
+
+    `is_symmetric` also promises sorted rows, and halves the work.
+    """
+    labels = np.arange(graph.n_nodes, dtype=np.int32)
+    _join_edges(graph, is_symmetric, labels)
+    return labels
+
+
+@kernel
+def _join_edges(graph: Graph, is_symmetric: bool, links: Ints) -> None:
+    """Union-find in which every node links to an earlier one, then renumbered in place."""
+    for node in range(len(links)):
+        root = _root(links, node)
+        for at in range(np.uint64(graph.indptr[node]), np.uint64(graph.indptr[node + 1])):
+            other = graph.indices[at]
+            if is_symmetric and other > node:
+                break
+            if links[np.uint32(other)] != root:
+                other_root = _root(links, other)
+                root, absorbed = min(root, other_root), max(root, other_root)
+                links[absorbed] = links[other] = root
+    n_found = 0
+    for node in range(len(links)):
+        is_root = links[node] == node
+        links[node] = n_found if is_root else links[links[node]]
+        n_found += is_root
+
+
+@inline
+def _root(links: Ints, start: int) -> int:
+    node = np.int64(start)
+    while links[node] != node:
+        links[node] = links[links[node]]
+        node = np.int64(links[node])
+    return node  # type: ignore[return-value]
+
+
+def separate(positions: Floats, labels: Ints) -> None:
+    """Shift components, smallest last, to about the nearest spot where they touch no other.
+
+    Repulsion is an average over all cells, so it does not keep two small components apart.
+    """
+    n_components = int(labels.max()) + 1
+    if n_components > 1:
+        components = Groups.from_labels(labels, n_components)
+        order = stable_order((len(labels) - np.diff(components.starts)).astype(np.int32))
+        side = 1 << max(MIN_RASTER, 8 * int(np.sqrt(n_components))).bit_length()
+        shape = (side, side) if positions.shape[1] > 1 else (side * side, 1)
+        _place(components, order, np.zeros(shape, np.bool_), positions)
+
+
+@kernel
+def _place(components: Groups, order: Ints, taken: Array, positions: Floats) -> None:
+    """The raster wraps around, so a far spot may look taken but never wrongly free."""
+    y_axis, x_wrap, y_wrap = min(1, positions.shape[1] - 1), taken.shape[0] - 1, taken.shape[1] - 1
+    for component in order:
+        cells = components.members[components.starts[component] : components.starts[component + 1]]
+        shift_x = shift_y = 0
+        reach = 2.0
+        for attempt in range(MAX_TRIES):
+            is_free = True
+            for cell in cells:
+                x, y = _pixel(positions[cell, 0]) + shift_x, _pixel(positions[cell, y_axis]) + shift_y
+                if taken[x & x_wrap, y & y_wrap]:
+                    is_free = False
+                    break
+            if is_free:
+                break
+            shift_x = int(reach * (2 * approx.uniform(2 * attempt, component) - 1))
+            shift_y = int(reach * (2 * approx.uniform(2 * attempt + 1, component) - 1)) * y_axis
+            reach = min(reach * GROWTH, x_wrap)
+        for cell in cells:
+            x, y = _pixel(positions[cell, 0]) + shift_x, _pixel(positions[cell, y_axis]) + shift_y
+            for around in range(9):
+                taken[(x + around // 3 - 1) & x_wrap, (y + around % 3 - 1) & y_wrap] = True
+            positions[cell, 0] += shift_x * PIXEL
+            positions[cell, y_axis] += shift_y * PIXEL
+
+
+@inline
+def _pixel(coordinate: float) -> int:
+    return int(np.floor(coordinate / PIXEL))

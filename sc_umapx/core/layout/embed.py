@@ -1,0 +1,107 @@
+"""The layout, top to bottom: coarsen, start, refine level by level, orient, separate."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from ..arrays import Array, Floats, Graph, Ints
+from ..linalg import best_rotation, matmul, principal_scores
+from ..workers import Workers
+from .coarsen import Level, coarsen
+from .components import label_components, separate
+from .descent import Phase, descend
+from .options import LayoutOptions
+from .start import Coordinates, NamedStart, Summary, given_start, named_start
+
+# The coarsest summary has a node per so many cells, within these bounds. More nodes keep more of
+# the data's distances, at quadratic cost.
+CELLS_PER_NODE, MIN_NODES, MAX_NODES = 5, 100, 600
+# Cells that start on one spot would feel the same forces for ever.
+JITTER = 0.1
+
+
+def embed(
+    graph: Graph,
+    start: NamedStart | Array,
+    coordinates: Coordinates | None,
+    options: LayoutOptions,
+    seed: int,
+    workers: Workers,
+) -> Floats:
+    """Lay out a symmetric graph with sorted rows, from a named start or from given positions."""
+    levels = [Level.finest(graph, workers)]
+    if isinstance(start, str):
+        levels = coarsen(levels[0], min(max(graph.n_nodes // CELLS_PER_NODE, MIN_NODES), MAX_NODES), workers)
+    # For each level, the node that holds each cell.
+    cells = np.arange(graph.n_nodes, dtype=np.int32)
+    owners = list(accumulate(levels[1:], lambda finer, level: level.parents[finer], initial=cells))
+    plan = [options.fine_phases(graph.n_nodes, has_summaries=len(levels) > 1)]
+    plan += [[options.coarse_phase(is_coarsest=level is levels[-1])] for level in levels[1:]]
+
+    if isinstance(start, str):
+        summary = Summary.of(levels[-1], owners[-1], coordinates, options.n_components)
+        positions = named_start(start, summary, options.n_components, seed, workers)
+        positions = _orient(_refine(levels, owners, plan, positions, seed, workers), owners[-1], summary, workers)
+    else:
+        positions = _refine(levels, owners, plan, given_start(start / options.unit), seed, workers)
+    separate(positions, label_components(graph, is_symmetric=True))
+    positions *= options.unit
+    return positions
+
+
+def _refine(
+    levels: list[Level],
+    owners: list[Ints],
+    plan: list[list[Phase]],
+    positions: Floats,
+    seed: int,
+    workers: Workers,
+) -> Floats:
+    """Descend on each level, coarsest first. Only the last hears of the seed, so seeds agree on the whole."""
+    ticker = _progress(levels, plan, workers)
+    while levels:
+        level, depth = levels.pop(), len(levels)
+        level_seed = depth or seed
+        jitter = np.random.default_rng(level_seed).random(positions.shape, np.float32) - np.float32(0.5)
+        start = positions + JITTER * jitter
+        positions = descend(
+            level.graph, level.mass, owners[depth], start, plan[depth], level_seed, workers, ticker(level)
+        )
+        if levels:
+            positions = positions.take(level.parents, axis=0)
+    return positions
+
+
+def _progress(
+    levels: Sequence[Level], plan: Sequence[Sequence[Phase]], workers: Workers
+) -> Callable[[Level], Callable[[], None]]:
+    total = sum(
+        level.graph.n_nodes * phase.n_epochs
+        for level, phases in zip(levels, plan, strict=True)
+        for phase in phases
+    )
+    done = 0
+
+    def tick(n_nodes: int) -> None:
+        nonlocal done
+        done += n_nodes
+        workers.report("layout", done / total)
+
+    return lambda level: lambda: tick(level.graph.n_nodes)
+
+
+def _orient(positions: Floats, owners: Ints, summary: Summary, workers: Workers) -> Floats:
+    """Turn the layout to match the data's principal components or, without data, its own."""
+    counts = summary.counts
+    sums = np.stack([np.bincount(owners, axis) for axis in positions.T], axis=1)
+    centre = sums.sum(axis=0) / len(positions)
+    means = sums / counts[:, None] - centre
+    axes = principal_scores(means, counts, means.shape[1]) if summary.scores is None else summary.scores
+    rotation, shift = best_rotation(means * counts[:, None], axes), centre.astype(np.float32)
+
+    def turn(start: int, stop: int) -> None:
+        positions[start:stop] = matmul(positions[start:stop] - shift, rotation)
+
+    workers.ranges(turn, len(positions), 1024)
+    return positions

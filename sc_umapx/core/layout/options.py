@@ -1,0 +1,79 @@
+"""The layout's parameters, and the phases of descent that they imply."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .descent import Phase
+
+# First step lengths, in the units of the forces. Longer steps untangle more and keep less of the start.
+COARSEST_STEP, COARSE_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.33, 0.8
+COARSEST_EPOCHS, COARSE_EPOCHS, SINGLE_LEVEL_EPOCHS = 200, 100, 300
+# Full-size epochs by cell count. A small graph's are nearly free, and each of its cells shows.
+FINE_EPOCHS = {5_000: 200, 20_000: 100, 60_000: 60}
+# Merged nodes hold some cells of the next cluster, whose edges would draw the two together.
+COARSE_REPULSION = 2.0
+# Random cells that repel each cell per epoch, for each of `negative_sample_rate`.
+SAMPLES_PER_RATE, MAX_NEGATIVES = 3, 1024
+# For b > 1 the pull of an edge vanishes at short range, which leaves close cells in no particular
+# order. So the last epochs pull with a sharper curve, in steps of about the spacing of the dots:
+# neighbours close ranks, and the shapes that `min_dist` gives stay.
+SETTLING_SHARE, SETTLING_B, SETTLING_STEP, MAX_SETTLING_STEP = 1 / 6, 0.5, 2.0, 0.025
+MAX_SETTLING_EPOCHS = 10
+MAX_COMPONENTS = 128
+
+
+@dataclass(frozen=True)
+class LayoutOptions:
+    """UMAP's parameters for the layout, under scanpy's names."""
+
+    a: float
+    b: float
+    n_components: int = 2
+    maxiter: int | None = None
+    alpha: float = 1.0
+    gamma: float = 1.0
+    negative_sample_rate: float = 5
+
+    def __post_init__(self) -> None:
+        limits = {"a": (1e-12, 1e12), "b": (0.1, 4), "alpha": (1e-9, 1e3), "gamma": (0, 1e6)}
+        limits |= {"negative_sample_rate": (0, 1e6), "n_components": (1, MAX_COMPONENTS)}
+        for name, (low, high) in limits.items():
+            if not low <= getattr(self, name) <= high:
+                raise ValueError(f"`{name}` must be between {low:g} and {high:g}, not {getattr(self, name)}.")
+        if not 1e-12 < self.unit < 1e12:
+            raise ValueError(
+                f"`a`={self.a} and `b`={self.b} put the layout beyond float32; choose `a` nearer to 1."
+            )
+
+    @property
+    def unit(self) -> float:
+        """The distance at which the similarity is one half; the forces measure in it."""
+        return float(f"{self.a ** (-0.5 / self.b):.6g}")
+
+    def phase(self, n_epochs: int, first_step: float, extra_repulsion: float = 1.0) -> Phase:
+        """Return a phase under UMAP's own forces."""
+        # umap-learn draws that many negatives per edge, and an edge pulls from both of its rows.
+        repulsion = self.gamma * self.negative_sample_rate / 2 * extra_repulsion
+        n_negatives = min(max(1, math.ceil(SAMPLES_PER_RATE * self.negative_sample_rate)), MAX_NEGATIVES)
+        return Phase(n_epochs, self.alpha * first_step, self.b, repulsion, n_negatives)
+
+    def coarse_phase(self, *, is_coarsest: bool) -> Phase:
+        """Return the phase for a summary of the graph."""
+        epochs_and_step = (COARSEST_EPOCHS, COARSEST_STEP) if is_coarsest else (COARSE_EPOCHS, COARSE_STEP)
+        return self.phase(*epochs_and_step, COARSE_REPULSION)
+
+    def fine_phases(self, n_cells: int, *, has_summaries: bool) -> list[Phase]:
+        """Return the phases for the graph itself, which take `maxiter` epochs together."""
+        n_epochs, step = SINGLE_LEVEL_EPOCHS, SINGLE_LEVEL_STEP
+        if has_summaries:
+            n_epochs, step = int(np.interp(n_cells, list(FINE_EPOCHS), list(FINE_EPOCHS.values()))), FINE_STEP
+        n_epochs = n_epochs if self.maxiter is None else self.maxiter
+        n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS)
+        main = self.phase(n_epochs - n_settling, step)
+        settling_step = min(self.alpha, 1) * min(SETTLING_STEP / math.sqrt(n_cells), MAX_SETTLING_STEP)
+        return [
+            main,
+            Phase(n_settling, settling_step, min(self.b, SETTLING_B), main.repulsion / 2, main.n_negatives),
+        ]

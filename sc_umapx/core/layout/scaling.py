@@ -1,0 +1,47 @@
+"""Metric multidimensional scaling, which keeps distances along more axes than PCA shows."""
+
+import numpy as np
+
+from .. import simd
+from ..arrays import Array, Floats
+from ..jit import kernel
+from ..linalg import matmul, pad_columns
+from ..simd import LANES
+
+N_STEPS = 30
+# Beyond this many pairs, points are measured against a sample of landmarks.
+MAX_PAIRS, MIN_LANDMARKS = 400_000, 32
+
+
+def scale_distances(points: Floats, mass: Array, start: Floats) -> Floats:
+    """Lower the weighted stress of `start` by majorisation (SMACOF). `points` are centred."""
+    landmarks = slice(None, None, max(1, len(points) // max(MIN_LANDMARKS, MAX_PAIRS // len(points))))
+    share = mass[landmarks] / mass[landmarks].sum()
+    norms = (points * points).sum(axis=1)
+    squared = norms[:, None] + norms[landmarks] - 2 * matmul(points, points[landmarks].T)
+    wanted = pad_columns(np.sqrt(np.maximum(squared, 0)) * share)
+    positions = np.ascontiguousarray(start, np.float32)
+    for _ in range(N_STEPS):
+        centre = (positions[landmarks] * share[:, None]).sum(axis=0).astype(np.float32)
+        moves = np.empty_like(positions)
+        _majorise(positions, pad_columns(positions[landmarks].T), wanted, np.empty_like(wanted[0]), moves)
+        positions = centre + moves
+    return positions
+
+
+@kernel
+def _majorise(positions: Floats, landmarks: Floats, wanted: Floats, ratios: Floats, moves: Floats) -> None:
+    """Sum, over landmarks, the direction away from each times the distance wanted from it."""
+    for point in range(len(positions)):
+        for column in range(0, len(ratios), LANES):
+            squared = simd.splat(1e-12)
+            for axis in range(len(landmarks)):
+                away = positions[point, axis] - simd.load(landmarks, (axis, column))
+                squared = simd.fma(away, away, squared)
+            simd.store(ratios, column, simd.load(wanted, (point, column)) / simd.sqrt(squared))
+        for axis in range(len(landmarks)):
+            sums = simd.splat(0.0)
+            for column in range(0, len(ratios), LANES):
+                away = positions[point, axis] - simd.load(landmarks, (axis, column))
+                sums = simd.fma(away, simd.load(ratios, column), sums)
+            moves[point, axis] = simd.total(sums)

@@ -1,0 +1,119 @@
+"""Where the coarsest summary of a graph starts. No named start but "random" depends on the seed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..arrays import Array, Floats, Groups, Ints
+from ..linalg import group_means, normalised, principal_scores
+from ..workers import Workers
+from .coarsen import Level
+from .components import label_components
+from .scaling import scale_distances
+from .spectral import eigenmaps
+
+NamedStart = Literal["multilevel", "spectral", "pca", "random"]
+# Gives some cells' coordinates in the data, in rows of whole vectors. The cells come in ascending order.
+Coordinates = Callable[[Ints], Floats]
+
+# Cells whose mean stands for a coarse node.
+CELLS_PER_NODE = 32
+# Root-mean-square radius of a start, in the units of the forces: UMAP's natural size.
+PLAIN_RADIUS = 4.0
+# A start wider than that keeps clusters at their distances, but would tear a continuum. So it
+# grows with the data's variance over its edges' squared length, which is large only for separate
+# clusters, and with the fourth root of the cell count, since finer dots leave room for more gaps.
+RADIUS_PER_CONTRAST, RADIUS_PER_CELLS = 2.45, 1.3
+# Below this contrast the coordinates say nothing about the graph; unrelated ones have 0.5.
+MIN_CONTRAST = 0.6
+# Outlying nodes start no farther out than this many radii, or they would shrink the picture.
+MAX_OUTLIER = 1.6
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The coarsest level, the cells per node and, if known, the nodes' centred place in the data."""
+
+    level: Level
+    counts: Array
+    points: Floats | None
+    scores: Floats | None  # principal components of `points`
+
+    @classmethod
+    def of(cls, level: Level, owners: Ints, coordinates: Coordinates | None, n_components: int) -> "Summary":
+        """Summarise the cells by their `owners`, the nodes of `level`."""
+        counts = np.bincount(owners, minlength=level.graph.n_nodes)
+        if coordinates is None:
+            return cls(level, counts, None, None)
+        chance = (CELLS_PER_NODE / counts).astype(np.float32)
+        is_sampled = np.random.default_rng(0).random(len(owners), np.float32) < chance[owners]
+        cells = np.flatnonzero(is_sampled).astype(np.int32)
+        means = group_means(coordinates(cells), Groups.from_labels(owners[cells], len(counts)))
+        points = normalised(_centred(means, counts)).astype(np.float32)
+        return cls(level, counts, points, principal_scores(points, counts, n_components))
+
+
+def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int, workers: Workers) -> Floats:
+    """Return the positions of the summary's nodes."""
+    counts, points, scores = summary.counts, summary.points, summary.scores
+    by_data = None
+    if points is not None and scores is not None:
+        if name == "pca":
+            return _resized(scores, counts, 2 * PLAIN_RADIUS)
+        if (contrast := _contrast(summary.level, points, counts)) > MIN_CONTRAST:
+            radius = min(RADIUS_PER_CONTRAST * contrast, RADIUS_PER_CELLS * np.sqrt(np.sqrt(counts.sum())))
+            by_data = _resized(scale_distances(points, counts, scores), counts, max(radius, PLAIN_RADIUS))
+            if name == "multilevel":
+                return by_data
+    if name == "random":
+        within = 3 * (np.random.default_rng(seed).random((len(counts), n_components)) - 0.5)
+    else:
+        within = eigenmaps(summary.level, n_components, workers)
+    return _by_component(within, summary, by_data)
+
+
+def given_start(positions: Array) -> Floats:
+    """Centre a user's positions, and rescale them unless they are about as wide as a UMAP."""
+    counts = np.ones(len(positions))
+    centred = _centred(positions.astype(np.float64), counts)
+    radius = _radius(normalised(centred), counts) * np.abs(centred).max()
+    return (centred * (np.clip(radius, PLAIN_RADIUS, 8 * PLAIN_RADIUS) / (radius or 1))).astype(np.float32)
+
+
+def _by_component(within: Array, summary: Summary, by_data: Floats | None) -> Floats:
+    """Give each component an area in keeping with its cells, around its place in the data."""
+    labels = label_components(summary.level.graph)
+    sizes = np.bincount(labels, summary.counts)
+    if by_data is None:
+        centres = 4 * PLAIN_RADIUS * (np.random.default_rng(0).random((len(sizes), within.shape[1])) - 0.5)
+    else:
+        centres = np.stack([np.bincount(labels, axis * summary.counts) / sizes for axis in by_data.T], axis=1)
+    widths = PLAIN_RADIUS * np.sqrt(sizes / sizes.sum())[labels, None]
+    return (centres[labels] + widths * np.clip(within, -3, 3)).astype(np.float32)
+
+
+def _contrast(level: Level, points: Floats, counts: Array) -> float:
+    """Return the variance of `points` over the squared mean length of the edges between them."""
+    graph = level.graph
+    edges = slice(None, None, 1 + len(graph.indices) // 8192)
+    apart, weights = points[graph.sources[edges]] - points[graph.indices[edges]], graph.weights[edges]
+    length = float((np.sqrt((apart * apart).sum(axis=1)) * weights).sum()) / (float(weights.sum()) or 1)
+    radius = _radius(points, counts)
+    return radius * radius / (length * length + 1e-12)
+
+
+def _centred(positions: Array, counts: Array) -> Array:
+    return positions - (positions * counts[:, None]).sum(axis=0) / counts.sum()
+
+
+def _radius(centred: Array, counts: Array) -> float:
+    return float(np.sqrt(((centred * centred).sum(axis=1) * counts).sum() / counts.sum()))
+
+
+def _resized(positions: Array, counts: Array, radius: float) -> Floats:
+    centred = _centred(positions, counts)
+    centred /= _radius(centred, counts) or 1
+    excess = (centred * centred).sum(axis=1, keepdims=True) / (MAX_OUTLIER * MAX_OUTLIER)
+    return (centred * radius / np.sqrt(np.sqrt(1 + excess * excess))).astype(np.float32)

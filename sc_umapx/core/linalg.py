@@ -1,0 +1,150 @@
+"""The little linear algebra we need. BLAS and LAPACK round differently on different CPUs."""
+
+import numpy as np
+
+from . import simd
+from .arrays import Array, Floats, Groups, Ints, Scalar, round_up
+from .jit import inline, kernel
+from .simd import LANES
+
+TILE = 2 * LANES
+# Squarings of the covariance: 2**7 power steps part any two axes whose variances differ by 5%.
+N_SQUARINGS = 7
+# Wider data is first reduced to its leading subspace, in so many steps.
+MAX_WIDTH, N_SUBSPACE_STEPS = 64, 6
+N_POLAR_STEPS = 40
+
+
+@inline
+def squared_distance(left: Floats, i: Scalar, right: Floats, j: Scalar) -> float:
+    """Return the squared distance between two rows of whole vectors."""
+    sums = simd.splat(0.0)
+    for column in range(0, left.shape[1], LANES):
+        difference = simd.load(left, (i, column)) - simd.load(right, (j, column))
+        sums = simd.fma(difference, difference, sums)
+    return simd.total(sums)
+
+
+@inline
+def prefetch_row(points: Floats, row: int) -> None:
+    """Start to fetch a row; the CPU follows on by itself after the first few lines."""
+    for column in range(0, min(points.shape[1], 8 * LANES), LANES):
+        simd.prefetch(points, (row, column))
+
+
+@kernel
+def multiply_rows(left: Floats, rows: Ints, right: Floats, bias: Floats, out: Floats) -> None:
+    """Write `left[rows] @ right + bias`. The width of `right` is a multiple of TILE."""
+    last = len(rows) - 1
+    for column in range(0, right.shape[1], TILE):
+        for i in range(0, last + 1, 4):
+            j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            row_i, row_j, row_k, row_m = (
+                np.uint32(rows[i]),
+                np.uint32(rows[j]),
+                np.uint32(rows[k]),
+                np.uint32(rows[m]),
+            )
+            i0 = j0 = k0 = m0 = simd.load(bias, column)
+            i1 = j1 = k1 = m1 = simd.load(bias, column + LANES)
+            for inner in range(right.shape[0]):
+                low, high = simd.load(right, (inner, column)), simd.load(right, (inner, column + LANES))
+                x, y, z, w = left[row_i, inner], left[row_j, inner], left[row_k, inner], left[row_m, inner]
+                i0, i1 = simd.fma(low, x, i0), simd.fma(high, x, i1)
+                j0, j1 = simd.fma(low, y, j0), simd.fma(high, y, j1)
+                k0, k1 = simd.fma(low, z, k0), simd.fma(high, z, k1)
+                m0, m1 = simd.fma(low, w, m0), simd.fma(high, w, m1)
+            for at, low, high in ((i, i0, i1), (j, j0, j1), (k, k0, k1), (m, m0, m1)):
+                simd.store(out, (at, column), low)
+                simd.store(out, (at, column + LANES), high)
+
+
+def pad_columns(matrix: Array, fill: float = 0.0) -> Floats:
+    """Return a float32 copy that is wide enough for `multiply_rows`."""
+    padded = np.full((*matrix.shape[:-1], round_up(matrix.shape[-1], TILE)), fill, np.float32)
+    padded[..., : matrix.shape[-1]] = matrix
+    return padded
+
+
+def matmul(left: Array, right: Array) -> Floats:
+    """Return `left @ right` in float32."""
+    padded = pad_columns(right)
+    out = np.empty((len(left), padded.shape[1]), np.float32)
+    rows, bias = np.arange(len(left), dtype=np.int32), np.zeros(padded.shape[1], np.float32)
+    multiply_rows(np.require(left, np.float32, ["C", "W"]), rows, padded, bias, out)
+    return out[:, : right.shape[1]]
+
+
+@kernel
+def _average_groups(points: Floats, groups: Groups, start: int, stop: int, means: Floats) -> None:
+    for group in range(start, stop):
+        first, end = groups.starts[group], groups.starts[group + 1]
+        for column in range(0, points.shape[1] if end > first else 0, LANES):
+            # Summing differences keeps the mean of identical rows exact.
+            origin, sums = simd.load(points, (groups.members[first], column)), simd.splat(0.0)
+            for at in range(first, end):
+                sums += simd.load(points, (groups.members[at], column)) - origin
+            simd.store(means, (group, column), origin + sums / (end - first))
+
+
+def group_means(points: Floats, groups: Groups) -> Floats:
+    """Return each group's mean row; zeros for an empty group. Rows are whole vectors."""
+    means = np.zeros((groups.n_groups, points.shape[1]), np.float32)
+    _average_groups(points, groups, 0, groups.n_groups, means)
+    return means
+
+
+def normalised(matrix: Array) -> Array:
+    """Return `matrix` with a largest magnitude of 1, unless it is all zeros."""
+    return matrix / (np.abs(matrix).max(initial=0) or 1)
+
+
+def orthonormal(columns: Array) -> Array:
+    """Gram-Schmidt. A column that depends on the earlier ones becomes zero."""
+    rows = np.array(columns.T, np.float64, order="C")
+    floors = 1e-6 * np.sqrt((rows * rows).sum(axis=1))
+    for i, row in enumerate(rows):
+        length = np.sqrt((row * row).sum())
+        row *= 1 / length if length > floors[i] else 0
+        rows[i + 1 :] -= (rows[i + 1 :] * row).sum(axis=1, keepdims=True) * row
+    return rows.T
+
+
+def leading_eigenvectors(matrix: Array, count: int, n_squarings: int = N_SQUARINGS) -> Array:
+    """Return eigenvectors of a small positive semi-definite matrix as columns, largest first."""
+    rest = normalised(matrix).astype(np.float64)
+    vectors = np.zeros((len(matrix), count))
+    for axis in range(min(count, len(matrix))):
+        power = rest
+        for _ in range(n_squarings):
+            power = normalised(matmul(power, power))
+        vectors[:, axis] = orthonormal(power[:, [power.diagonal().argmax()]])[:, 0]
+        vector = vectors[:, axis]
+        rest = rest - vector[:, None] * (rest * vector[:, None]).sum(axis=0)
+        rest = normalised(rest - (rest * vector).sum(axis=1, keepdims=True) * vector)
+    return vectors
+
+
+def principal_scores(points: Array, mass: Array, count: int) -> Floats:
+    """Return the leading principal components of weighted points, each skewed to the positive side."""
+    share = (mass / mass.sum())[:, None]
+    centred = normalised(points - (points * share).sum(axis=0))
+    if centred.shape[1] > max(MAX_WIDTH, 2 * count):
+        basis = np.random.default_rng(0).random((centred.shape[1], 2 * count + 16)) - 0.5
+        weighted = np.ascontiguousarray((centred * share).T, np.float32)
+        for _ in range(N_SUBSPACE_STEPS):
+            basis = orthonormal(matmul(weighted, matmul(centred, basis)))
+        centred = matmul(centred, basis)
+    scores = matmul(centred, leading_eigenvectors(matmul((centred * share).T, centred), count))
+    return np.where((scores * scores * scores * share).sum(axis=0) < 0, -scores, scores)
+
+
+def best_rotation(moving: Array, fixed: Array) -> Floats:
+    """Return the rotation or reflection that takes centred `moving` closest to `fixed`."""
+    identity = np.eye(moving.shape[1])
+    # The nudge settles directions that `fixed` leaves open.
+    rotation: Array = normalised(matmul(normalised(moving).T, normalised(fixed))) + 1e-3 * identity
+    rotation /= np.sqrt((rotation * rotation).sum())
+    for _ in range(N_POLAR_STEPS):
+        rotation = matmul(rotation, 1.5 * identity - 0.5 * matmul(rotation.T, rotation))
+    return rotation

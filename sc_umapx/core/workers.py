@@ -1,0 +1,69 @@
+"""Threads for `nogil` kernels.
+
+A plain pool that lives for one call survives forks and concurrent callers, which numba's threading
+layers do not. Tasks write disjoint outputs, so who runs which cannot change a result.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+Result = TypeVar("Result")
+Report = Callable[[str, float], None]
+
+# More tasks than threads even out uneven rows; each task costs a turn at the interpreter lock.
+TASKS_PER_THREAD = 2
+# No task is longer than this many times the shortest worth a thread, so that Ctrl-C is heard.
+LONGEST_TASK = 64
+
+
+class Workers:
+    """`n_threads` threads, the calling one among them. `report` hears of a stage's progress."""
+
+    def __init__(self, n_threads: int = 1, report: Report = lambda stage, done: None) -> None:
+        self.n_threads = n_threads
+        self.report = report
+        self._pool = ThreadPoolExecutor(max(1, n_threads - 1), "sc_umapx")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def map(self, task: Callable[[int], Result], n_tasks: int, stage: str | None = None) -> list[Result]:
+        """Return `task(0)`, `task(1)` and so on. An exception in any thread stops them all."""
+        results: dict[int, Result] = {}
+        waiting = iter(range(n_tasks))
+        failed = False
+
+        def work(reported_stage: str | None) -> None:
+            nonlocal failed
+            try:
+                for number in waiting:
+                    if failed:
+                        return
+                    results[number] = task(number)
+                    if reported_stage:
+                        self.report(reported_stage, len(results) / n_tasks)
+            except BaseException:
+                failed = True
+                raise
+
+        helpers = [self._pool.submit(work, None) for _ in range(min(self.n_threads, n_tasks) - 1)]
+        work(stage)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return [results[number] for number in range(n_tasks)]
+
+    def ranges(
+        self, task: Callable[[int, int], Result], n_items: int, grain: int, stage: str | None = None
+    ) -> list[Result]:
+        """Call `task(start, stop)` over all items, at least `grain` at a time.
+
+        Where ranges end depends on the number of threads, so results must not depend on it.
+        """
+        wanted = max(self.n_threads * TASKS_PER_THREAD, n_items // (grain * LONGEST_TASK))
+        n_tasks = max(1, min(wanted, n_items // grain))
+        return self.map(lambda i: task(n_items * i // n_tasks, n_items * (i + 1) // n_tasks), n_tasks, stage)

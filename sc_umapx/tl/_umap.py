@@ -1,0 +1,121 @@
+from dataclasses import asdict
+from typing import Any, Literal
+
+from anndata import AnnData
+
+from .._graph.current import current_graph
+from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
+from .._slots.changes import Changes, check_writable
+from .._slots.embeddings import EmbeddingKeys, read_start, write_embedding
+from .._slots.graphs import DEFAULT_KEY
+from ..core.layout.curve import fit_curve
+from ..core.layout.embed import embed
+from ..core.layout.options import LayoutOptions
+
+
+def umap(
+    adata: AnnData,
+    *,
+    min_dist: float = 0.5,
+    spread: float = 1.0,
+    n_components: int = 2,
+    maxiter: int | None = None,
+    alpha: float = 1.0,
+    gamma: float = 1.0,
+    negative_sample_rate: float = 5,
+    init_pos: Any = "multilevel",
+    random_state: Seed = 0,
+    rng: Seed = None,
+    a: float | None = None,
+    b: float | None = None,
+    method: Literal["umap"] = "umap",
+    n_jobs: int | None = None,
+    key_added: str | None = None,
+    neighbors_key: str | None = DEFAULT_KEY,
+    copy: bool = False,
+) -> AnnData | None:
+    """Embed the cells' neighbour graph with UMAP.
+
+    This replaces :func:`scanpy.tl.umap`. It lays out the stored graph, whoever made it, and builds
+    one with the defaults of :func:`~sc_umapx.pp.neighbors` if there is none. If cells were removed
+    or the representation has changed since, it rebuilds the graph with a warning, or refuses.
+
+    Parameters
+    ----------
+    adata
+        The cells.
+    min_dist
+        How closely cells may pack, from 0 to twice `spread`. Lower values give tighter clumps.
+    spread
+        The scale of the embedding.
+    n_components
+        The number of dimensions, up to 128.
+    maxiter
+        The number of epochs on the full graph. By default 60 to 200, more for fewer cells, after the
+        coarse levels; 300 from given positions, which have no coarse levels.
+    alpha
+        A factor on the step length.
+    gamma
+        A factor on repulsion.
+    negative_sample_rate
+        Random pairs per edge. Repulsion grows with it, as in umap-learn, and so does the number sampled.
+    init_pos
+        `"multilevel"` starts a coarse summary of the graph from the distances in the data.
+        `"spectral"`, `"pca"` and `"random"` start that summary otherwise. All four are then turned to
+        match the data's principal components. `"paga"`, a key of `obsm` or an array give each cell's
+        position, and keep their own orientation.
+    random_state, rng
+        The seed, under either name. It moves cells within the picture; the arrangement of the whole
+        depends on it only under `init_pos="random"`.
+    a, b
+        The similarity 1 / (1 + a d^2b) in the embedding. Give both, or neither to fit them to
+        `min_dist` and `spread`.
+    method
+        Only `"umap"`; there for scanpy's signature.
+    n_jobs
+        The number of threads, by default all CPUs that the process may use. It never changes the result.
+    key_added
+        Store the embedding under this name instead of the default keys.
+    neighbors_key
+        The graph's key in `uns`; or a key of `obsp`, whose weights are then laid out unchecked.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or the copy. These slots are written, and those of :func:`~sc_umapx.pp.neighbors` if a graph was built:
+
+    `obsm["X_umap"]` or `obsm[key_added]`
+        The coordinates, as float32.
+    `uns["umap"]` or `uns[key_added]`
+        The parameters; under `uns[f"{key_added}_umap"]` if another result has that key.
+    """
+    check_writable(adata, copy=copy)
+    if method != "umap":
+        raise ValueError(f"`method` must be 'umap', not {method!r}.")
+    if (a is None) != (b is None):
+        raise ValueError("Give both `a` and `b`, or neither.")
+    shape = real_numbers(min_dist=min_dist, spread=spread) if a is None else {}
+    a, b = fit_curve(**shape) if shape else (a, b)
+    options = LayoutOptions(
+        n_components=whole_number("n_components", n_components, 1),
+        maxiter=None if maxiter is None else whole_number("maxiter", maxiter, 0),
+        **real_numbers(a=a, b=b, alpha=alpha, gamma=gamma, negative_sample_rate=negative_sample_rate),
+    )
+    seed, neighbors_key = resolve_seed(random_state, rng), neighbors_key or DEFAULT_KEY
+    keys, changes = EmbeddingKeys.of(adata, key_added), Changes()
+    with working(n_jobs) as workers:
+        start = read_start(adata, init_pos, options.n_components, seed, workers)
+        current = current_graph(adata, neighbors_key, seed, changes, workers)
+        if keys.obsm in current.use_reps:
+            raise ValueError(
+                f"`obsm[{keys.obsm!r}]` is what the graph was built from. Choose another `key_added`."
+            )
+        if isinstance(start, str) and start == "pca" and current.coordinates is None:
+            raise ValueError(
+                "`init_pos='pca'` needs the representation that the graph was built from. Use 'spectral'."
+            )
+        positions = embed(current.graph, start, current.coordinates, options, seed, workers)
+    params = asdict(options) | shape | {"random_state": seed}
+    write_embedding(adata, keys, positions, params, {"neighbors_key": neighbors_key}, changes)
+    return changes.commit(adata, copy=copy)
