@@ -1,4 +1,4 @@
-"""What every public function shares: seeds, threads, progress, warnings and checks of numbers."""
+"""What every public function shares: seeds, threads, memory, progress, warnings and checks of numbers."""
 
 import inspect
 import os
@@ -6,8 +6,9 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -17,6 +18,11 @@ from .core.workers import Workers
 
 Seed = int | np.random.Generator | np.random.RandomState | np.random.SeedSequence | None
 QUIET_SECONDS = 2.0
+# The measured peak of a graph and its layout, beyond the input itself.
+BYTES_PER_NEIGHBOUR, BYTES_PER_FEATURE, BYTES_PER_CELL = 44, 5, 200
+# Less than importing the dependencies takes, so not worth asking the system about.
+SMALL_REQUEST = 1 << 27
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def warn(message: str) -> None:
@@ -59,11 +65,41 @@ def resolve_seed(random_state: Seed, rng: Seed = None) -> int:
 def n_threads(n_jobs: int | None) -> int:
     """Return how many threads to run: never more than affinity, cgroup and Slurm allow."""
     allowed: int = joblib.cpu_count()
-    allowed = min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed))
+    if (granted := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():
+        allowed = min(allowed, int(granted) or allowed)
     wanted = -1 if n_jobs is None else whole_number("n_jobs", n_jobs, -sys.maxsize)
     if wanted == 0:
         raise ValueError("`n_jobs` cannot be 0. Pass a number of threads, or None for all CPUs.")
     return min(wanted, allowed) if wanted > 0 else max(1, allowed + 1 + wanted)
+
+
+def graph_bytes(n_cells: int, k: int, n_features: int = 0) -> int:
+    """Return the memory that finding and laying out `k` neighbours a cell takes at its peak."""
+    return n_cells * (BYTES_PER_NEIGHBOUR * k + BYTES_PER_FEATURE * n_features + BYTES_PER_CELL)
+
+
+def check_memory(n_bytes: int, what: str, remedy: str) -> None:
+    """Refuse work that could not fit even if nothing else ran, since the system would kill it late."""
+    if n_bytes > SMALL_REQUEST and n_bytes > (limit := memory_limit()):
+        raise MemoryError(
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and this process may use "
+            f"{limit / 1e9:,.1f} GB. {remedy}"
+        )
+
+
+def memory_limit() -> int:
+    """Return the machine's memory, or the lower limit that a container or Slurm has set."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1 or 2
+        # A job's limit is set on a group above the process's own.
+        for folder in (own := Path(group.lstrip("/")), *own.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int((CGROUP_ROOT / controllers / folder / name).read_text()))
+    return min(limits)
 
 
 @contextmanager

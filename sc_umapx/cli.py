@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -18,6 +19,8 @@ from . import __version__, pp, tl
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. A failure is one line on standard error and a non-zero status."""
     arguments = _parser().parse_args(argv)
+    # A scheduler's time limit then removes the draft, as Ctrl-C does.
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
@@ -28,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, MemoryError) as error:
         _say(f"error: {error.args[0] if isinstance(error, KeyError) else str(error) or 'out of memory'}")
         return 1
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
     return 0
 
 

@@ -1,11 +1,13 @@
 """Whatever holds a user's numbers, as a plain array or CSR matrix that is known to be sound."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._runtime import check_memory
 from ..core.arrays import Array
 from ..core.search.nearest import Matrix
 from ..core.workers import Workers
@@ -16,10 +18,7 @@ MIN_MAGNITUDE, MAX_MAGNITUDE = 1e-35, 1e35
 
 def as_matrix(value: Any, slot: str) -> Matrix:
     """Return a 2-D array or a canonical CSR matrix of real numbers. It may share memory with `value`."""
-    if hasattr(value, "to_memory"):  # sparse and on disk
-        value = value.to_memory()
-    elif hasattr(value, "compute"):
-        value = value.compute()
+    value = _in_memory(value, slot)
     if isinstance(value, pd.DataFrame):
         if text := [name for name, dtype in value.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]:
             raise TypeError(f"`{slot}` has columns that are not numbers: {text[:5]}. Drop or convert them.")
@@ -38,6 +37,18 @@ def as_matrix(value: Any, slot: str) -> Matrix:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def _in_memory(value: Any, slot: str) -> Any:
+    """Load what is on disk or not yet computed."""
+    if isinstance(value, np.ndarray | pd.DataFrame) or sparse.issparse(value):
+        return value
+    if hasattr(value, "to_memory"):  # sparse and on disk
+        return value.to_memory()
+    if isinstance(getattr(value, "dtype", None), np.dtype) and not sparse.issparse(getattr(value, "_meta", None)):
+        n_bytes = math.prod(value.shape) * value.dtype.itemsize
+        check_memory(n_bytes, f"Loading `{slot}`", "Use fewer columns, such as a PCA, or a sparse matrix.")
+    return value.compute() if hasattr(value, "compute") else value
 
 
 def as_csr(value: Any, slot: str) -> sparse.csr_matrix:

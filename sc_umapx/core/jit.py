@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,6 +21,7 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapp
 
 @cache
 def _source_digest() -> str:
+    """Return a digest of the core, which holds all that kernels inline."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
@@ -27,6 +29,25 @@ def _source_digest() -> str:
 @cache
 def _announce_compiling() -> None:
     logging.getLogger("sc_umapx").warning("sc_umapx is compiling for this CPU. Later runs reuse the result.")
+
+
+class _SealedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Machine code that says what it was compiled from, under a checksum.
+
+    numba writes its index first and reuses the names of the files that it points at. After a full
+    disk, or two kinds of CPU at once on a shared home folder, it can point at the wrong code.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        payload = self._dump((self._version, self._source_stamp, key, data))
+        super().save(key, (hashlib.sha256(payload).digest(), payload))
+
+    def load(self, key: Any) -> Any:
+        checksum, payload = super().load(key) or (None, b"")
+        if checksum != hashlib.sha256(payload).digest():
+            return None
+        *origin, data = pickle.loads(payload)
+        return data if origin == [self._version, self._source_stamp, key] else None
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
@@ -37,7 +58,8 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _source_digest()
+        stamp = (_source_digest(), self._impl.locator.get_source_stamp())
+        self._cache_file = _SealedFiles(self._cache_path, self._impl.filename_base, stamp)
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(sig, codegen), numba.config.BOUNDSCHECK)
