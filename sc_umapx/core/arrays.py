@@ -105,3 +105,11 @@ class Groups(NamedTuple):
     def of(self, group: int) -> Ints:
         """Return one group's members."""
         return self.members[self.starts[group] : self.starts[group + 1]]
+
+    def cut(self, max_size: int) -> tuple["Groups", Ints]:
+        """Return the groups cut to at most `max_size` and without empty ones, and where each came from."""
+        n_pieces = -(-np.diff(self.starts) // max_size)
+        origins = np.repeat(np.arange(self.n_groups, dtype=np.int32), n_pieces)
+        numbers = np.arange(len(origins)) - offsets(n_pieces)[origins]
+        starts = self.starts[origins] + numbers * np.diff(self.starts)[origins] // n_pieces[origins]
+        return Groups(np.append(starts, self.starts[-1]), self.members), origins

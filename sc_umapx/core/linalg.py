@@ -34,9 +34,9 @@ def prefetch_row(points: Floats, row: int) -> None:
 
 @kernel
 def multiply_rows(left: Floats, rows: Ints, right: Floats, bias: Floats, out: Floats) -> None:
-    """Write `left[rows] @ right + bias`. The width of `right` is a multiple of TILE."""
+    """Write `left[rows] @ right + bias`, in as many columns as `bias` has: a multiple of TILE."""
     last = len(rows) - 1
-    for column in range(0, right.shape[1], TILE):
+    for column in range(0, len(bias), TILE):
         for i in range(0, last + 1, 4):
             j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
             row_i, row_j, row_k, row_m = (

@@ -241,6 +241,8 @@ def dot(code: _Emitter) -> Any:
 def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(code: _Emitter) -> Any:
         value = code.vector(0)
+        for level in range(1, code.types[0].depth):
+            value = combine(code, value, code.vector(0, level))
         while (half := value.type.count // 2) > 0:
             value = combine(code, code.pick(range(half), value), code.pick(range(half, 2 * half), value))
         return code.builder.extract_element(value, _I32(0))
@@ -271,6 +273,12 @@ def bitmask(code: _Emitter) -> Any:
 def lowest_bit(code: _Emitter) -> Any:
     """lowest_bit(bits): the position of the lowest set bit of an int64."""
     return code.builder.cttz(code.args[0], cgutils.false_bit)
+
+
+@_primitive(types.int64)
+def count_bits(code: _Emitter) -> Any:
+    """count_bits(bits): the number of set bits of an int64."""
+    return code.builder.ctpop(code.args[0])
 
 
 # Memory

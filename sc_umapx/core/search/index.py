@@ -5,25 +5,30 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Groups, Ints, Neighbours
-from ..linalg import multiply_rows, pad_columns
+from ..arrays import Array, Floats, Groups, Ints, Neighbours, stable_order
 from ..workers import Workers
+from .codes import Codes, encode
 from .frame import Frame
-from .partition import nearest_centre, partition, rank_centres
-from .scan import Block, Codes, encode, scan_lists
+from .partition import nearest_centre, nearest_lists, partition
+from .scan import MAX_QUERIES, Block, Plan, Queries, search_groups
+from .twins import unite_twins
 
 # Up to here an exact search costs little more than tuning an approximate one.
 MAX_EXACT_CELLS = 10_000
 # The share of true neighbours that may be missed, by the number of cells. In a large atlas the
 # next nearest cells are nearly as close, and the last few per cent cost the most.
-MISS_RATE = {100_000: 0.01, 1_000_000: 0.016, 10_000_000: 0.1}
+MISS_RATE = {100_000: 0.007, 1_000_000: 0.017, 10_000_000: 0.1}
 # The cells searched exactly to tune the reach; they measure recall to about 0.002.
 N_PILOTS, PILOTS_PER_TASK = 512, 128
 # The part of the miss rate that is spent on ignoring far lists altogether.
 FAR_LIST_SHARE = 0.15
 # The error of a coded distance has a standard deviation of 0.41 grid steps.
 LIKELY_SLACK = 0.9
-MAX_BLOCK = 1024
+MAX_PILOT_NEIGHBOURS = 32
+# A floor under the tuned reach, for the rare cells that no pilot stood for.
+MIN_LISTS, MIN_BORDER = 16, 0.25
+# Tasks differ in cost, so there are many; and none is long, so that Ctrl-C is heard.
+TASKS_PER_THREAD, LISTS_PER_TASK = 16, 4096
 
 
 @dataclass(frozen=True)
@@ -66,88 +71,81 @@ class Index:
 
     def neighbours(self, workers: Workers) -> Neighbours:
         """Return each indexed cell's nearest other cells."""
-        return self._search(self.points, self.lists, workers, are_indexed=True)
+        found = self._search(self.points, np.arange(len(self.points), dtype=np.int32), self.lists, workers)
+        unite_twins(self.points, found)
+        return found
 
     def query(self, matrix: Array, workers: Workers) -> Neighbours:
         """Return the nearest indexed cells of new rows. No row's result depends on the others."""
-        queries = self.frame.apply(matrix, workers)
-        rows, centres = np.arange(len(queries), dtype=np.int32), self.centres[:, : self.frame.n_features]
-        homes = workers.ranges(lambda i, j: nearest_centre(queries, rows[i:j], centres), len(rows), MAX_BLOCK)
-        by_home = Groups.from_labels(np.concatenate(homes), len(centres))
-        return self._search(queries, by_home, workers, are_indexed=False)
+        points, rows = self.frame.apply(matrix, workers), np.arange(len(matrix), dtype=np.int32)
+        homes = nearest_centre(points, rows, self.centres, self.frame.n_features, workers)
+        return self._search(points, np.full_like(rows, -1), Groups.from_labels(homes, len(self.centres)), workers)
 
-    def _search(self, queries: Floats, by_home: Groups, workers: Workers, *, are_indexed: bool) -> Neighbours:
-        shape = (len(queries), self.k)
-        result = Neighbours(np.empty(shape, np.int32), np.empty(shape, np.float32))
-        sizes = np.diff(self.lists.starts)
-        tasks = [
-            (home, at) for home, size in enumerate(np.diff(by_home.starts)) for at in range(0, size, MAX_BLOCK)
-        ]
+    def _search(self, points: Floats, own_cell: Ints, by_home: Groups, workers: Workers) -> Neighbours:
+        queries, (groups, homes) = self._queries(points, own_cell), by_home.cut(MAX_QUERIES)
+        enough = int(np.searchsorted(np.cumsum(np.sort(np.diff(self.lists.starts))), self.k + 1)) + 1
+        n_lists = min(max(self.reach.n_lists, enough), len(self.centres))
+        step = max(1, min(len(homes) // (TASKS_PER_THREAD * workers.n_threads), LISTS_PER_TASK // n_lists))
 
-        def search_block(task: int) -> None:
-            home, at = tasks[task]
-            rows = by_home.of(home)[at : at + MAX_BLOCK]
-            block = Block.of(queries[rows], rows if are_indexed else np.full_like(rows, -1), self.k)
-            lists, squared = rank_centres(self.centres, home)
-            enough = int(np.searchsorted(np.cumsum(sizes[lists[: self.k + 1]]), self.k + 1)) + 1
-            n_lists = max(self.reach.n_lists, enough)
-            self._scan(block, lists[:n_lists], squared[:n_lists])
-            result.indices[rows] = block.found[:, : self.k]
-            result.distances[rows] = self.frame.distances(block.squared)[:, : self.k]
+        def search(task: int) -> None:
+            lists = nearest_lists(self.centres, homes[task * step : (task + 1) * step], n_lists)
+            self._scan(
+                queries, Groups(groups.starts[task * step :][: step + 1], groups.members), lists, self.reach
+            )
 
-        workers.map(search_block, len(tasks), "neighbours")
-        return result
+        workers.map(search, -(-len(homes) // step), "neighbours")
+        workers.ranges(lambda start, stop: self.frame.distances(queries.squared[start:stop]), len(points), 1 << 14)
+        return Neighbours(queries.found, queries.squared)
 
-    def _scan(self, block: Block, lists: Ints, squared_apart: Floats) -> None:
-        """Search `lists`, the first of which is the queries' home."""
-        n_features, home = self.frame.n_features, self.centres[lists[0]]
-        # gap = how much farther, squared, a list's centre is than the home's; the border between
-        # the two lies at gap / (2 * the distance between the centres).
-        across = pad_columns((home - block.points)[:, :n_features].T * 2)
-        gaps = np.empty((len(lists), across.shape[1]), np.float32)
-        everyone, no_bias = np.arange(len(lists), dtype=np.int32), np.zeros(across.shape[1], np.float32)
-        multiply_rows(self.centres[lists] - home, everyone, across, no_bias, gaps)
-        gaps += squared_apart[:, None]
-        allowance = np.full(len(lists), np.inf, np.float32)
-        np.multiply(np.sqrt(squared_apart), 2 * self.reach.border, out=allowance, where=squared_apart > 0)
-        scan_lists(self.points, self.codes, lists, gaps, allowance, self.reach.slack, self.k, block)
+    def _queries(self, points: Floats, own_cell: Ints) -> Queries:
+        shape = (len(points), self.k)
+        return Queries(points, own_cell, np.empty(shape, np.int32), np.empty(shape, np.float32))
+
+    def _scan(self, queries: Queries, groups: Groups, lists: Ints, reach: Reach) -> None:
+        block = Block.of(int(np.diff(groups.starts).max()), self.frame.n_features, self.k)
+        plan = Plan(self.k, reach.border, reach.slack)
+        search_groups(self.points, self.centres, self.codes, queries, groups, lists, plan, block)
 
     def _tune(self, workers: Workers) -> Reach:
         """Return the least reach that finds enough of a few pilot cells' true neighbours."""
-        rng = np.random.default_rng(0)
-        pilots = rng.choice(len(self.points), N_PILOTS, replace=False).astype(np.int32)
-        n_lists = self.lists.n_groups
-        # In random order the k-th distance falls soonest.
-        lists = rng.permutation(n_lists).astype(np.int32)
-        list_of = np.empty(len(self.points), np.int32)
+        n_cells, n_lists = len(self.points), len(self.centres)
+        list_of = np.empty(n_cells, np.int32)
         list_of[self.lists.members] = np.repeat(np.arange(n_lists, dtype=np.int32), np.diff(self.lists.starts))
+        # Cells at even steps through the lists sample every region in its proportion.
+        pilots = self.lists.members[(2 * np.arange(N_PILOTS) + 1) * n_cells // (2 * N_PILOTS)]
 
         def needs(task: int) -> tuple[Array, Array]:
             rows = pilots[task * PILOTS_PER_TASK : (task + 1) * PILOTS_PER_TASK]
-            block = Block.of(self.points[rows], rows, self.k)
-            gaps, allowance = np.zeros((n_lists, len(rows)), np.float32), np.ones(n_lists, np.float32)
-            scan_lists(self.points, self.codes, lists, gaps, allowance, LIKELY_SLACK, self.k, block)
-            return self._needs(block, list_of[rows], list_of[block.found[:, : self.k][:, :: -(-self.k // 32)]])
+            queries, homes = self._queries(self.points[rows], rows), list_of[rows]
+            lists = nearest_lists(self.centres, homes, n_lists)
+            ranks = np.empty_like(lists)
+            np.put_along_axis(ranks, lists, np.arange(n_lists, dtype=np.int32), axis=1)
+            together = Groups(np.array([0, len(rows)]), np.arange(len(rows), dtype=np.int32))
+            self._scan(
+                queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, LIKELY_SLACK)
+            )
+            targets = list_of[queries.found[:, :: -(-self.k // MAX_PILOT_NEIGHBOURS)]]
+            # Among identical cells any will do, wherever the pilot happened to find them.
+            targets = np.where(queries.squared[:, -1:] > 0, targets, homes[:, None])
+            return np.take_along_axis(ranks, targets, axis=1), self._borders(queries, homes, targets)
 
         ranks, borders = map(np.concatenate, zip(*workers.map(needs, N_PILOTS // PILOTS_PER_TASK), strict=True))
-        miss_rate = np.interp(len(self.points), list(MISS_RATE), list(MISS_RATE.values()))
-        n_near = int(np.quantile(ranks, 1 - FAR_LIST_SHARE * miss_rate, method="higher")) + 1
-        border = np.quantile(np.where(ranks < n_near, borders, np.inf), 1 - miss_rate, method="higher")
-        return Reach(n_near, max(float(border), 0.05), LIKELY_SLACK)
+        miss_rate = np.interp(n_cells, list(MISS_RATE), list(MISS_RATE.values()))
+        n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
+        border = _upper_quantile(np.where(ranks < n_near, borders, np.inf), miss_rate)
+        return Reach(max(n_near, MIN_LISTS), max(border, MIN_BORDER), LIKELY_SLACK)
 
-    def _needs(self, block: Block, homes: Ints, targets: Ints) -> tuple[Array, Array]:
-        """Return the rank and the border distance at which each query would look into its targets."""
-        ranks = np.empty_like(targets)
-        rank_of = np.empty(len(self.centres), np.int32)
-        for query, home in enumerate(homes):
-            rank_of[rank_centres(self.centres, home)[0]] = np.arange(len(rank_of))
-            ranks[query] = rank_of[targets[query]]
+    def _borders(self, queries: Queries, homes: Ints, targets: Ints) -> Array:
+        """Return how far each query is from the border of each of its targets, over its k-th distance."""
         apart = self.centres[targets] - self.centres[homes, None]
         squared_apart = (apart * apart).sum(axis=2)
-        gaps = squared_apart - 2 * (apart * (block.points - self.centres[homes])[:, None]).sum(axis=2)
-        scale = 2 * np.sqrt(squared_apart) * np.sqrt(block.worst[: len(homes), None])
-        # Among identical cells any will do, wherever the pilot happened to find them.
-        return np.where(scale > 0, ranks, 0), np.divide(gaps, scale, out=np.zeros_like(gaps), where=scale > 0)
+        gaps = squared_apart - 2 * (apart * (queries.points - self.centres[homes])[:, None]).sum(axis=2)
+        scale = 2 * np.sqrt(squared_apart) * np.sqrt(queries.squared[:, -1:])
+        return np.divide(gaps, scale, out=np.zeros_like(gaps), where=scale > 0)
+
+
+def _upper_quantile(values: Array, share_above: float) -> float:
+    return float(np.sort(values, axis=None)[-1 - int(share_above * values.size)])
 
 
 def _list_size(n_cells: int) -> int:

@@ -1,9 +1,10 @@
 """The search kernel: filter on bytes, verify on floats.
 
-Each list holds its cells as 7-bit codes on a grid of its own. A query is rounded to the same grid,
-so integer dot products give its distance to 64 cells at a time, to within a known error. The few
-cells that might beat the query's current k-th neighbour are then measured directly. A coarse grid
-therefore costs time, never correctness.
+A query is rounded to a list's grid, so integer dot products give its distance to 64 cells at a time,
+to within a known error. The few cells that might beat the query's current k-th neighbour are then
+measured directly. A coarse grid therefore costs time, never correctness.
+
+A cell's score is (what `_encode` returns - its coded squared distance) / 2, so higher is nearer.
 """
 
 from typing import NamedTuple
@@ -11,41 +12,40 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import simd
-from ..arrays import Array, Floats, Groups, Ints, Offsets, Scalar, aligned_zeros, offsets, round_up
+from ..arrays import Array, Floats, Groups, Ints, Offsets, Scalar, aligned_zeros, round_up
 from ..jit import inline, kernel
-from ..linalg import prefetch_row, squared_distance
+from ..linalg import TILE, multiply_rows, prefetch_row, squared_distance
 from ..simd import LANES, Vector
-from ..workers import Workers
+from .codes import NEVER, PANEL, QUARTERS, QUERY_LIMIT, SHIFT, Codes, on_grid
 
-QUARTERS = (0, 1, 2, 3)
-PANEL = len(QUARTERS) * LANES
+MAX_QUERIES = 1024
 N_AT_ONCE = 4
-# Cells take the codes -63..63, stored with SHIFT added; queries have twice that range.
-SHIFT, QUERY_LIMIT = 64, 127
-NEVER = -(2**30)
 # Survivors are verified in batches, so that their rows can be fetched ahead.
 N_SURVIVORS, LOOK_AHEAD = 4096, 8
+N_BISECTIONS = 7
+INF = np.float32(np.inf)
 
 
-class Codes(NamedTuple):
-    """The lists on their grids. List l owns the panels `first_panel[l]:first_panel[l + 1]`."""
+class Plan(NamedTuple):
+    """What to look for, and how carefully."""
 
-    first_panel: Offsets
-    origin: Floats  # (lists, width): the middle of the grid
-    step: Floats  # (lists,): its spacing
-    words: Ints  # (panels, features / 4, PANEL): four codes each
-    bias: Ints  # (panels, PANEL): the cell's share of the squared distance, times -1/2
-    cells: Ints  # (panels * PANEL,)
+    k: int
+    # A query skips a list whose border is farther than this multiple of its k-th neighbour so far.
+    border: float
+    slack: float  # the error of a coded distance, in grid steps
 
 
 class Block(NamedTuple):
-    """Queries that are searched together, their nearest cells so far, and room to work."""
+    """Room for queries that are searched together, and their nearest cells so far."""
 
     points: Floats
     own_cell: Ints  # the cell that a query must not find, or -1
     squared: Floats  # (queries, k rounded up to whole vectors), ascending
     found: Ints
-    worst: Floats  # the k-th of `squared`
+    radius: Floats  # the distance of the k-th
+    across: Floats  # (features, queries): twice the way to the home list's centre
+    gap_bias: Floats
+    gaps: Floats  # (TILE lists, queries)
     active: Ints
     codes: Array
     words: Ints  # the memory of `codes`
@@ -54,132 +54,168 @@ class Block(NamedTuple):
     survivors: Ints  # rows of (query, cell)
 
     @classmethod
-    def of(cls, points: Floats, own_cell: Ints, k: int) -> "Block":
-        """Prepare to find `k` neighbours for each row."""
-        n_queries, shape = len(points), (len(points), round_up(k, LANES))
-        n_padded = round_up(n_queries, LANES)
-        codes = np.zeros((n_padded, points.shape[1]), np.int8)
-        worst = np.full(n_padded, np.inf, np.float32)
-        worst[n_queries:] = 0
+    def of(cls, n_queries: int, n_features: int, k: int) -> "Block":
+        """Make room for up to `n_queries`."""
+        size, width = round_up(n_queries, TILE), round_up(n_features, LANES)
+        codes, nearest = aligned_zeros((size, width), np.int8), (size, round_up(k, LANES))
         return cls(
-            points,
-            own_cell,
-            np.full(shape, np.inf, np.float32),
-            np.full(shape, -1, np.int32),
-            worst,
-            np.empty(n_padded, np.int32),
+            aligned_zeros((size, width)),
+            np.empty(size, np.int32),
+            aligned_zeros(nearest),
+            aligned_zeros(nearest, np.int32),
+            np.empty(size, np.float32),
+            aligned_zeros((n_features, size)),
+            np.zeros(size, np.float32),
+            aligned_zeros((TILE, size)),
+            np.empty(size, np.int32),
             codes,
             codes.view(np.int32),
-            np.empty(n_padded, np.int32),
+            np.empty(size, np.int32),
             np.empty((N_SURVIVORS, 2), np.int64),
             np.empty((N_SURVIVORS, 2), np.int32),
         )
 
 
-def encode(points: Floats, n_features: int, lists: Groups, workers: Workers) -> Codes:
-    """Put each list on its grid."""
-    first_panel = offsets(-(-np.diff(lists.starts) // PANEL))
-    n_panels = int(first_panel[-1])
-    codes = Codes(
-        first_panel,
-        aligned_zeros((lists.n_groups, points.shape[1])),
-        np.empty(lists.n_groups, np.float32),
-        aligned_zeros((n_panels, -(-n_features // 4), PANEL), np.int32),
-        np.full((n_panels, PANEL), NEVER, np.int32),
-        np.zeros(n_panels * PANEL, np.int32),
-    )
+class Queries(NamedTuple):
+    """Rows to search for, the indexed cell that each is (or -1), and their results."""
 
-    def encode_range(start: int, stop: int) -> None:
-        row = np.empty(points.shape[1], np.int8)
-        _encode_lists(points, lists, start, stop, row, row.view(np.int32), codes)
-
-    workers.ranges(encode_range, lists.n_groups, 8)
-    return codes
+    points: Floats
+    own_cell: Ints
+    found: Ints
+    squared: Floats
 
 
 @kernel
-def _encode_lists(
-    points: Floats, lists: Groups, start: int, stop: int, row: Array, words: Ints, codes: Codes
+def search_groups(
+    points: Floats,
+    centres: Floats,
+    codes: Codes,
+    queries: Queries,
+    groups: Groups,
+    lists: Ints,
+    plan: Plan,
+    block: Block,
 ) -> None:
-    for group in range(start, stop):
-        first, end = lists.starts[group], lists.starts[group + 1]
-        extent = simd.splat(2.0**-60)
-        for column in range(0, points.shape[1], LANES):
-            low = high = simd.load(points, (lists.members[first], column))
-            for at in range(first, end):
-                values = simd.load(points, (lists.members[at], column))
-                low, high = simd.minimum(low, values), simd.maximum(high, values)
-            middle = (low + high) * 0.5
-            simd.store(codes.origin, (group, column), middle)
-            extent = simd.maximum(extent, simd.maximum(high - middle, middle - low))
-        codes.step[group] = simd.greatest(extent) / (SHIFT - 1)
-        for at in range(first, end):
-            slot, cell = codes.first_panel[group] * PANEL + at - first, lists.members[at]
-            norm = simd.splat(0.0)
-            for column in range(0, points.shape[1], LANES):
-                code = simd.rint(_on_grid(points, cell, codes, group, column))
-                norm = simd.fma(code, code, norm)
-                simd.store(row, column, simd.to_int(code + SHIFT))
-            for word in range(codes.words.shape[1]):
-                codes.words[slot // PANEL, word, slot % PANEL] = words[word]
-            codes.bias[slot // PANEL, slot % PANEL] = -np.int32(simd.total(norm) * 0.5)
-            codes.cells[slot] = cell
+    """Offer each group of queries the lists in its row of `lists`, the first of which is their home."""
+    for group in range(len(lists)):
+        first, n_queries = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
+        n_padded, home = (n_queries + TILE - 1) // TILE * TILE, lists[group, 0]
+        _take_queries(queries, groups.members[first : first + n_queries], centres, home, block)
+        n_offered = 0
+        for i in range(lists.shape[1]):
+            # A gap is how much farther, squared, a list's centre is than the home's. The border
+            # between the two lists lies at the gap over twice the distance between their centres.
+            if i % TILE == 0 and plan.border < INF:
+                multiply_rows(
+                    centres, lists[group][i : i + TILE], block.across, block.gap_bias[:n_padded], block.gaps
+                )
+            apart = squared_distance(centres, home, centres, lists[group, i])
+            allowance = 2 * plan.border * np.sqrt(apart) if apart > 0 else np.inf
+            n_active = _choose_queries(i % TILE, n_queries, apart, allowance, block)
+            panel, end = codes.first_panel[lists[group, i]], codes.first_panel[lists[group, i] + 1]
+            is_primed = i == 0 and 4 * (plan.k + 1) <= 3 * PANEL and end - panel > 1
+            while n_active and panel < end:
+                # Early on the k-th distance falls fast, and a stale one would let too many through.
+                stop = end if is_primed else min(end, panel + max(1, n_offered))
+                _set_pass_marks(codes, lists[group, i], n_active, is_primed, plan, block)
+                _filter_and_verify(points, codes, panel, stop, n_active, plan.k, block)
+                n_offered, panel = n_offered + stop - panel, stop
+        for query in range(n_queries):
+            row = np.uint32(groups.members[first + query])
+            for column in range(plan.k):
+                queries.found[row, column] = block.found[query, column]
+                queries.squared[row, column] = block.squared[query, column]
 
 
 @inline
-def _on_grid(points: Floats, row: int, codes: Codes, group: int, column: int) -> Vector:
-    per_step = np.float32(1) / codes.step[group]
-    return (simd.load(points, (row, column)) - simd.load(codes.origin, (group, column))) * per_step
-
-
-@kernel
-def scan_lists(
-    points: Floats, codes: Codes, lists: Ints, gaps: Floats, allowance: Floats, slack: float, k: int, block: Block
-) -> None:
-    """Offer the cells of `lists`, in that order, to the queries of `block`.
-
-    A query skips list `lists[i]` unless `gaps[i, query]` is below `allowance[i]` times the distance
-    of its k-th neighbour so far. `slack` is the error of a coded distance, in grid steps.
-    """
-    n_offered = 0
-    for i in range(len(lists)):
-        n_active = 0
-        for first in range(0, len(block.worst), LANES):
-            radius = simd.sqrt(simd.load(block.worst, first))
-            wanted = simd.bitmask(simd.load(gaps, (i, first)) < radius * allowance[i]) & simd.bitmask(radius > 0)
-            while wanted:
-                block.active[n_active] = first + simd.lowest_bit(wanted)
-                n_active, wanted = n_active + 1, wanted & (wanted - 1)
-        panel, end = codes.first_panel[lists[i]], codes.first_panel[lists[i] + 1]
-        while n_active and panel < end:
-            # Early on the k-th distance falls fast, and a stale one would let too many through.
-            stop = min(end, panel + max(1, n_offered))
-            _encode_queries(codes, lists[i], n_active, slack, block)
-            _filter_and_verify(points, codes, panel, stop, n_active, k, block)
-            n_offered, panel = n_offered + stop - panel, stop
+def _take_queries(queries: Queries, rows: Ints, centres: Floats, home: int, block: Block) -> None:
+    for query in range(len(rows)):
+        prefetch_row(queries.points, rows[min(query + LOOK_AHEAD, len(rows) - 1)])
+        bias = simd.splat(0.0)
+        for column in range(0, block.points.shape[1], LANES):
+            values, centre = simd.load(queries.points, (rows[query], column)), simd.load(centres, (home, column))
+            simd.store(block.points, (query, column), values)
+            bias = simd.fma(values - centre, centre, bias)
+        for feature in range(len(block.across)):
+            block.across[feature, query] = np.float32(2) * (centres[home, feature] - block.points[query, feature])
+        for column in range(0, block.squared.shape[1], LANES):
+            simd.store(block.squared, (query, column), simd.splat(INF))
+            simd.store(block.found, (query, column), simd.splat(-1))
+        block.gap_bias[query], block.radius[query] = 2 * simd.total(bias), INF
+        block.own_cell[query] = queries.own_cell[rows[query]]
+    for query in range(len(rows), len(block.radius)):
+        block.radius[query] = 0
 
 
 @inline
-def _encode_queries(codes: Codes, group: int, n_active: int, slack: float, block: Block) -> None:
+def _choose_queries(gap_row: int, n_queries: int, apart: float, allowance: float, block: Block) -> int:
+    n_active = 0
+    for first in range(0, n_queries, LANES):
+        radius = simd.load(block.radius, first)
+        is_near = simd.load(block.gaps, (gap_row, first)) + apart < radius * allowance
+        wanted = simd.bitmask(is_near) & simd.bitmask(radius > 0)
+        while wanted:
+            block.active[np.uint64(n_active)] = first + simd.lowest_bit(wanted)
+            n_active, wanted = n_active + 1, wanted & (wanted - 1)
+    return n_active
+
+
+@inline
+def _set_pass_marks(codes: Codes, group: int, n_active: int, is_primed: bool, plan: Plan, block: Block) -> None:
     """Round the active queries to a list's grid, and find the score that a cell must reach."""
     for at in range(n_active):
-        query = block.active[at]
-        norm = outside = simd.splat(0.0)
-        for column in range(0, block.points.shape[1], LANES):
-            exact = _on_grid(block.points, query, codes, group, column)
-            # Clamping moves the query towards every cell, so no neighbour is lost.
-            clamped = simd.minimum(simd.maximum(exact, -QUERY_LIMIT), QUERY_LIMIT)
-            code = simd.rint(clamped)
-            simd.store(block.codes, (at, column), simd.to_int(code))
-            norm = simd.fma(code, code + 2 * SHIFT, norm)
-            outside = simd.fma(exact - clamped, exact - clamped, outside)
-        step = np.float64(codes.step[group])
-        room = block.worst[query] * (1.0001 / (step * step)) - min(simd.total(outside), 1e38)
-        radius = np.sqrt(max(room, 0.0)) + slack
-        mark = max(0.5 * (simd.total(norm) - radius * radius) - 1, NEVER + 1.0)
-        block.pass_mark[at] = mark if room >= 0 else -NEVER
+        query = np.uint32(block.active[at])
+        base, outside = _encode(codes, group, query, at, block)
+        radius = np.float64(block.radius[query]) * codes.per_step[group] * 1.0001
+        if outside > 0:
+            room = radius * radius - outside
+            radius = np.sqrt(room) if room >= 0 else -np.inf
+        elif is_primed:
+            radius = (
+                np.sqrt(max(base - 2.0 * _score_of_many(codes, group, at, plan.k + 1, block), 0.0)) + plan.slack
+            )
+        mark = max(0.5 * (base - (radius + plan.slack) * (radius + plan.slack)) - 1, NEVER + 1.0)
+        block.pass_mark[at] = mark if radius >= 0 else -NEVER
     for at in range(n_active, (n_active + N_AT_ONCE - 1) // N_AT_ONCE * N_AT_ONCE):
         block.pass_mark[at] = -NEVER
+
+
+@inline
+def _encode(codes: Codes, group: int, query: Scalar, at: int, block: Block) -> tuple[float, float]:
+    """Return the query's share of coded squared distances, and how far, squared, it is off the grid."""
+    norm = outside = simd.splat(0.0)
+    for column in range(0, block.points.shape[1], LANES):
+        exact = on_grid(block.points, query, codes, group, column)
+        # Clamping moves the query towards every cell, so no neighbour is lost.
+        clamped = simd.minimum(simd.maximum(exact, -QUERY_LIMIT), QUERY_LIMIT)
+        code = simd.rint(clamped)
+        simd.store(block.codes, (at, column), simd.to_int(code))
+        norm = simd.fma(code, code + 2 * SHIFT, norm)
+        outside = simd.fma(exact - clamped, exact - clamped, outside)
+    return simd.total(norm), min(simd.total(outside), 1e38) if simd.bitmask(outside > 0) else 0.0
+
+
+@inline
+def _score_of_many(codes: Codes, group: int, at: int, count: int, block: Block) -> float:
+    """Return a high score that `count` cells of the list reach. Its first panel must be full.
+
+    A query with no neighbours yet would otherwise have to verify whole panels.
+    """
+    best = simd.to_float(simd.load_stack(codes.bias, codes.first_panel[group], QUARTERS)) + NEVER
+    for panel in range(codes.first_panel[group], codes.first_panel[group + 1]):
+        scores = simd.load_stack(codes.bias, panel, QUARTERS)
+        for word in range(codes.words.shape[1]):
+            scores = simd.dot_bytes(
+                scores, simd.load_stack(codes.words, (panel, word), QUARTERS), block.words[at, word]
+            )
+        best = simd.maximum(best, simd.to_float(scores))
+    low = simd.least(best)
+    step = simd.greatest(best) - low
+    for _ in range(N_BISECTIONS):
+        step *= np.float32(0.5)
+        n_reaching = simd.count_bits(simd.bitmask(best >= low + step))
+        low += simd.from_bits(np.int32(simd.float_bits(step) & (count - 1 - n_reaching) >> 63))  # no branch
+    return low
 
 
 @inline
@@ -193,9 +229,9 @@ def _filter_and_verify(
             for word in range(codes.words.shape[1]):
                 cells = simd.load_stack(codes.words, (panel, word), QUARTERS)
                 a = simd.dot_bytes(a, cells, block.words[at, word])
-                b = simd.dot_bytes(b, cells, block.words[at + 1, word])
-                c = simd.dot_bytes(c, cells, block.words[at + 2, word])
-                d = simd.dot_bytes(d, cells, block.words[at + 3, word])
+                b = simd.dot_bytes(b, cells, block.words[np.uint64(at + 1), word])
+                c = simd.dot_bytes(c, cells, block.words[np.uint64(at + 2), word])
+                d = simd.dot_bytes(d, cells, block.words[np.uint64(at + 3), word])
             n_hits = _note_hits(a, at, panel, n_hits, block)
             n_hits = _note_hits(b, at + 1, panel, n_hits, block)
             n_hits = _note_hits(c, at + 2, panel, n_hits, block)
@@ -216,22 +252,22 @@ def _note_hits(scores: Vector, at: int, panel: int, n_hits: int, block: Block) -
 
 @inline
 def _verify(points: Floats, codes: Codes, n_hits: int, k: int, block: Block) -> None:
-    n_survivors = 0
-    for hit in range(n_hits):
-        passed, place = block.hits[hit, 0], block.hits[hit, 1]
-        query, first_slot = block.active[place & 0xFFFFFFFF], (place >> 32) * PANEL
-        while passed:
-            block.survivors[n_survivors, 0] = query
-            block.survivors[n_survivors, 1] = codes.cells[np.uint64(first_slot + simd.lowest_bit(passed))]
-            n_survivors, passed = n_survivors + 1, passed & (passed - 1)
-        if n_survivors > N_SURVIVORS - PANEL or hit == n_hits - 1:
-            for i in range(n_survivors):
-                prefetch_row(points, block.survivors[min(i + LOOK_AHEAD, n_survivors - 1), 1])
-                query, cell = np.uint32(block.survivors[i, 0]), block.survivors[i, 1]
-                squared = squared_distance(block.points, query, points, cell)
-                _insert(query, cell, np.float32(np.inf) if cell == block.own_cell[query] else squared, block)
-                block.worst[query] = block.squared[query, np.uint64(k - 1)]
-            n_survivors = 0
+    while n_hits:
+        # One cell from each hit per pass: no branch to mispredict, and no two in a row for one query.
+        n_survivors, n_hits = n_hits, 0
+        for hit in range(n_survivors):
+            passed, place = block.hits[hit, 0], block.hits[hit, 1]
+            block.survivors[hit, 0] = block.active[place & 0xFFFFFFFF]
+            block.survivors[hit, 1] = codes.cells[np.uint64((place >> 32) * PANEL + simd.lowest_bit(passed))]
+            rest, row = passed & (passed - 1), np.uint64(n_hits)
+            block.hits[row, 0], block.hits[row, 1] = rest, place
+            n_hits += rest != 0
+        for i in range(n_survivors):
+            prefetch_row(points, block.survivors[np.uint64(min(i + LOOK_AHEAD, n_survivors - 1)), 1])
+            query, cell = np.uint32(block.survivors[i, 0]), block.survivors[i, 1]
+            squared = squared_distance(block.points, query, points, cell)
+            _insert(query, cell, INF if cell == block.own_cell[query] else squared, block)
+            block.radius[query] = np.sqrt(block.squared[query, np.uint64(k - 1)])
 
 
 @inline

@@ -1,0 +1,85 @@
+"""Each list's cells as 7-bit codes on a grid of its own, in panels that vector units read whole."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import simd
+from ..arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets
+from ..jit import inline, kernel
+from ..simd import LANES, Vector
+from ..workers import Workers
+
+QUARTERS = (0, 1, 2, 3)
+PANEL = len(QUARTERS) * LANES
+# Cells take the codes -63..63, stored with SHIFT added; queries have twice that range.
+SHIFT, QUERY_LIMIT = 64, 127
+# The bias of an empty slot, which no query's pass mark goes down to.
+NEVER = -(2**30)
+
+
+class Codes(NamedTuple):
+    """The lists on their grids. List l owns the panels `first_panel[l]:first_panel[l + 1]`."""
+
+    first_panel: Offsets
+    origin: Floats  # (lists, width): the middle of the grid
+    per_step: Floats  # (lists,): one over its spacing
+    words: Ints  # (panels, features / 4, PANEL): four codes each
+    bias: Ints  # (panels, PANEL): the cell's share of the squared distance, times -1/2
+    cells: Ints  # (panels * PANEL,)
+
+
+def encode(points: Floats, n_features: int, lists: Groups, workers: Workers) -> Codes:
+    """Put each list on its grid."""
+    first_panel = offsets(-(-np.diff(lists.starts) // PANEL))
+    n_panels = int(first_panel[-1])
+    codes = Codes(
+        first_panel,
+        aligned_zeros((lists.n_groups, points.shape[1])),
+        np.empty(lists.n_groups, np.float32),
+        aligned_zeros((n_panels, -(-n_features // 4), PANEL), np.int32),
+        np.full((n_panels, PANEL), NEVER, np.int32),
+        np.zeros(n_panels * PANEL, np.int32),
+    )
+
+    def encode_range(start: int, stop: int) -> None:
+        row = np.empty(points.shape[1], np.int8)
+        _encode_lists(points, lists, start, stop, row, row.view(np.int32), codes)
+
+    workers.ranges(encode_range, lists.n_groups, 8)
+    return codes
+
+
+@kernel
+def _encode_lists(
+    points: Floats, lists: Groups, start: int, stop: int, row: Array, words: Ints, codes: Codes
+) -> None:
+    for group in range(start, stop):
+        first, end = lists.starts[group], lists.starts[group + 1]
+        extent = simd.splat(2.0**-56)
+        for column in range(0, points.shape[1], LANES):
+            low = high = simd.load(points, (lists.members[first], column))
+            for at in range(first, end):
+                values = simd.load(points, (lists.members[at], column))
+                low, high = simd.minimum(low, values), simd.maximum(high, values)
+            middle = (low + high) * 0.5
+            simd.store(codes.origin, (group, column), middle)
+            extent = simd.maximum(extent, simd.maximum(high - middle, middle - low))
+        codes.per_step[group] = (SHIFT - 1) / simd.greatest(extent)
+        for at in range(first, end):
+            slot, cell = codes.first_panel[group] * PANEL + at - first, lists.members[at]
+            norm = simd.splat(0.0)
+            for column in range(0, points.shape[1], LANES):
+                code = simd.rint(on_grid(points, cell, codes, group, column))
+                norm = simd.fma(code, code, norm)
+                simd.store(row, column, simd.to_int(code + SHIFT))
+            for word in range(codes.words.shape[1]):
+                codes.words[slot // PANEL, word, slot % PANEL] = words[word]
+            codes.bias[slot // PANEL, slot % PANEL] = -np.int32(simd.total(norm) * 0.5)
+            codes.cells[slot] = cell
+
+
+@inline
+def on_grid(points: Floats, row: int, codes: Codes, group: int, column: int) -> Vector:
+    """Return sixteen features of a row in the steps of a list's grid, not yet rounded."""
+    return (simd.load(points, (row, column)) - simd.load(codes.origin, (group, column))) * codes.per_step[group]
