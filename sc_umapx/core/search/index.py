@@ -10,7 +10,7 @@ from ..workers import Workers
 from .codes import Codes, encode
 from .frame import Frame
 from .partition import nearest_centre, nearest_lists, partition
-from .scan import MAX_QUERIES, Block, Plan, Queries, search_groups
+from .scan import MAX_QUERIES, Block, Plan, Queries, gap_unit, search_groups
 from .twins import unite_twins
 
 # Up to here an exact search costs little more than tuning an approximate one.
@@ -26,20 +26,17 @@ FAR_LIST_SHARE = 0.15
 LIKELY_SLACK = 0.9
 MAX_PILOT_NEIGHBOURS = 32
 # A floor under the tuned reach, for the rare cells that no pilot stood for.
-MIN_LISTS, MIN_BORDER = 16, 0.25
+MIN_LISTS, MIN_GAP = 16, 0.25
 # Tasks differ in cost, so there are many; and none is long, so that Ctrl-C is heard.
 TASKS_PER_THREAD, LISTS_PER_TASK = 16, 4096
 
 
 @dataclass(frozen=True)
 class Reach:
-    """How widely a query looks: among `n_lists` around its own, into those whose border is near.
-
-    A border is near within `border` times the distance of the query's k-th neighbour.
-    """
+    """How widely a query looks: among `n_lists` around its own, into those within `max_gap`."""
 
     n_lists: int
-    border: float
+    max_gap: float
     slack: float
 
 
@@ -103,7 +100,7 @@ class Index:
 
     def _scan(self, queries: Queries, groups: Groups, lists: Ints, reach: Reach) -> None:
         block = Block.of(int(np.diff(groups.starts).max()), self.frame.n_features, self.k)
-        plan = Plan(self.k, reach.border, reach.slack)
+        plan = Plan(self.k, reach.max_gap, reach.slack)
         search_groups(self.points, self.centres, self.codes, queries, groups, lists, plan, block)
 
     def _tune(self, workers: Workers) -> Reach:
@@ -125,29 +122,29 @@ class Index:
                 queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, LIKELY_SLACK)
             )
             targets = list_of[queries.found[:, :: -(-self.k // MAX_PILOT_NEIGHBOURS)]]
-            # Among identical cells any will do, wherever the pilot happened to find them.
-            targets = np.where(queries.squared[:, -1:] > 0, targets, homes[:, None])
-            return np.take_along_axis(ranks, targets, axis=1), self._borders(queries, homes, targets)
+            # A cell among its own copies finds them at once, and says nothing of the others' needs.
+            counts = queries.squared[:, -1] > 0
+            return np.take_along_axis(ranks, targets, axis=1)[counts], self._gaps(queries, homes, targets)[counts]
 
-        ranks, borders = map(np.concatenate, zip(*workers.map(needs, N_PILOTS // PILOTS_PER_TASK), strict=True))
+        ranks, gaps = map(np.concatenate, zip(*workers.map(needs, N_PILOTS // PILOTS_PER_TASK), strict=True))
         miss_rate = np.interp(n_cells, list(MISS_RATE), list(MISS_RATE.values()))
         n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
-        border = _upper_quantile(np.where(ranks < n_near, borders, np.inf), miss_rate)
-        return Reach(max(n_near, MIN_LISTS), max(border, MIN_BORDER), LIKELY_SLACK)
+        max_gap = _upper_quantile(np.where(ranks < n_near, gaps, np.inf), miss_rate)
+        return Reach(max(n_near, MIN_LISTS), max(max_gap, MIN_GAP), LIKELY_SLACK)
 
-    def _borders(self, queries: Queries, homes: Ints, targets: Ints) -> Array:
-        """Return how far each query is from the border of each of its targets, over its k-th distance."""
+    def _gaps(self, queries: Queries, homes: Ints, targets: Ints) -> Array:
+        """Return each query's gap to each of its target lists, in the unit that the scan uses."""
         apart = self.centres[targets] - self.centres[homes, None]
         squared_apart = (apart * apart).sum(axis=2)
         gaps = squared_apart - 2 * (apart * (queries.points - self.centres[homes])[:, None]).sum(axis=2)
-        scale = 2 * np.sqrt(squared_apart) * np.sqrt(queries.squared[:, -1:])
+        scale = gap_unit(squared_apart, queries.squared[:, -1:])
         return np.divide(gaps, scale, out=np.zeros_like(gaps), where=scale > 0)
 
 
 def _upper_quantile(values: Array, share_above: float) -> float:
-    return float(np.sort(values, axis=None)[-1 - int(share_above * values.size)])
+    return float(np.sort(np.append(values, 0))[-1 - int(share_above * values.size)])
 
 
 def _list_size(n_cells: int) -> int:
     """Smaller lists fit a neighbourhood more tightly; each costs a query a fixed overhead."""
-    return int(max(256, 20 * np.sqrt(np.sqrt(n_cells))))
+    return int(max(256, 18 * np.sqrt(np.sqrt(n_cells))))

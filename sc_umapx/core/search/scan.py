@@ -30,8 +30,7 @@ class Plan(NamedTuple):
     """What to look for, and how carefully."""
 
     k: int
-    # A query skips a list whose border is farther than this multiple of its k-th neighbour so far.
-    border: float
+    max_gap: float  # a query skips a list whose gap is above this multiple of `gap_unit`
     slack: float  # the error of a coded distance, in grid steps
 
 
@@ -85,6 +84,17 @@ class Queries(NamedTuple):
     squared: Floats
 
 
+def gap_unit(squared_apart: Floats, squared_radius: Floats) -> Floats:
+    """Return the yardstick for a gap: how much farther, squared, a list's centre is than the home's.
+
+    The border between two lists lies at the gap over twice the distance of their centres, which
+    suggests apart * radius; in many dimensions radius^2 predicts better where neighbours lie. Their
+    geometric mean needed the fewest cells scanned, or nearly, from 9 to 50 dimensions.
+    """
+    radius = np.sqrt(squared_radius)
+    return np.sqrt(np.sqrt(squared_apart)) * radius * np.sqrt(radius)
+
+
 @kernel
 def search_groups(
     points: Floats,
@@ -103,14 +113,12 @@ def search_groups(
         _take_queries(queries, groups.members[first : first + n_queries], centres, home, block)
         n_offered = 0
         for i in range(lists.shape[1]):
-            # A gap is how much farther, squared, a list's centre is than the home's. The border
-            # between the two lists lies at the gap over twice the distance between their centres.
-            if i % TILE == 0 and plan.border < INF:
+            if i % TILE == 0 and plan.max_gap < INF:
                 multiply_rows(
                     centres, lists[group][i : i + TILE], block.across, block.gap_bias[:n_padded], block.gaps
                 )
             apart = squared_distance(centres, home, centres, lists[group, i])
-            allowance = 2 * plan.border * np.sqrt(apart) if apart > 0 else np.inf
+            allowance = plan.max_gap * np.sqrt(np.sqrt(apart)) if apart > 0 else np.inf
             n_active = _choose_queries(i % TILE, n_queries, apart, allowance, block)
             panel, end = codes.first_panel[lists[group, i]], codes.first_panel[lists[group, i] + 1]
             is_primed = i == 0 and 4 * (plan.k + 1) <= 3 * PANEL and end - panel > 1
@@ -152,7 +160,7 @@ def _choose_queries(gap_row: int, n_queries: int, apart: float, allowance: float
     n_active = 0
     for first in range(0, n_queries, LANES):
         radius = simd.load(block.radius, first)
-        is_near = simd.load(block.gaps, (gap_row, first)) + apart < radius * allowance
+        is_near = simd.load(block.gaps, (gap_row, first)) + apart < radius * simd.sqrt(radius) * allowance
         wanted = simd.bitmask(is_near) & simd.bitmask(radius > 0)
         while wanted:
             block.active[np.uint64(n_active)] = first + simd.lowest_bit(wanted)

@@ -16,7 +16,7 @@ def unite_twins(points: Floats, found: Neighbours) -> None:
         return
     rows = points[crowded] + np.float32(0)  # so that -0.0 and 0.0 have the same bytes
     labels = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1].astype(np.int32)
-    twins = Groups.from_labels(labels, labels.max() + 1)
+    twins = Groups.from_labels(labels, int(labels.max()) + 1)
     has_enough = np.diff(twins.starts)[labels] > k
     first = crowded[twins.members[twins.starts[labels[has_enough], None] + np.arange(k + 1)]]
     cells = crowded[has_enough]
