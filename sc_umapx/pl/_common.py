@@ -127,7 +127,7 @@ def draw(
         kwargs["mask_obs"] = read_column(data, kwargs["mask_obs"], "mask_obs").to_numpy()
     cells, basis = slice(None) if cells is None else cells, basis.removeprefix("X_")
     for name in ("mask_obs", "size"):
-        if np.ndim(kwargs.get(name)):
+        if np.ndim(kwargs.get(name, 0)):
             kwargs[name] = np.asarray(kwargs[name])[cells]
     stand_in = AnnData(shape=(len(positions[cells]), 0), obsm={f"X_{basis}": positions[cells]})
     if color is not None:

@@ -1,1 +1,310 @@
-__all__: list[str] = []
+"""Plots of how far an embedding can be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._graph.build import count_others, graph_from_distances
+from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
+from .._scoring.embedding import Embedding
+from .._scoring.judge import Judge
+from .._scoring.source import MetricArgument, read_source
+from .._slots.graphs import DEFAULT_KEY
+from .._slots.names import basis_key, read_basis
+from ..core.layout.curve import fit_curve
+from ..core.scores.distant import Triplets
+from ..tl._rerun import lay_out
+from ._common import Axes, color_values, draw, finish, panels
+
+__all__ = ["compare", "parameter_grid", "reliability", "shepard"]
+
+SHORT_NAMES = {
+    "trustworthiness": "trust",
+    "continuity": "continuity",
+    "neighbor_recall": "recall",
+    "triplet_accuracy": "triplets",
+    "distance_correlation": "distance r",
+    "distance_rank_correlation": "distance rho",
+    "density_correlation": "density r",
+}
+SCORES_PER_LINE = 3
+N_SHEPARD_BINS, N_MEDIAN_BINS = 70, 25
+# Most cells score near 1, so the colours span the best 99% by default, and at least this range.
+LOWEST_SHARE, MIN_RANGE = 0.01, 0.1
+
+
+def parameter_grid(
+    adata: AnnData,
+    n_neighbors: int | Sequence[int] = (5, 15, 50),
+    min_dist: float | Sequence[float] = (0.05, 0.5, 1.0),
+    *,
+    color: str | None = None,
+    use_rep: str | None = None,
+    metric: MetricArgument = None,
+    neighbors_key: str | None = None,
+    umap_kwargs: dict[str, Any] | None = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    ax: Sequence[Axes] | None = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes | list[Axes] | None:
+    """Draw a UMAP for each pair of settings, from one search for the largest `n_neighbors`.
+
+    What looks the same in every panel is in the data, not in the settings. Nothing is stored.
+
+    Parameters
+    ----------
+    adata
+        The cells, as AnnData or MuData.
+    n_neighbors, min_dist
+        The settings of the rows, and of the columns.
+    color
+        A column of `obs`, or a variable.
+    use_rep, metric
+        The coordinates and their distance. By default those of the graph, or with no graph scanpy's default.
+    neighbors_key
+        That graph, whose other parameters are kept too.
+    umap_kwargs
+        Further arguments of :func:`~sc_umapx.tl.umap`, for every panel.
+    random_state, n_jobs
+        As in :func:`~sc_umapx.tl.umap`.
+    ax
+        Axes to draw into, one for each panel, row by row.
+    show
+        Show the figure, or return the axes.
+    **kwargs
+        Passed to :func:`scanpy.pl.embedding`.
+
+    Returns
+    -------
+    None if shown, else the axes row by row.
+    """
+    sizes = [whole_number("n_neighbors", size, 2) for size in np.ravel(n_neighbors).tolist()]
+    gaps = [real_numbers(min_dist=gap)["min_dist"] for gap in np.ravel(min_dist).tolist()]
+    if not (sizes and gaps):
+        raise ValueError("`n_neighbors` and `min_dist` each need at least one value.")
+    arguments = {"random_state": resolve_seed(random_state), **(umap_kwargs or {})}
+    if arguments.keys() & {"a", "b", "min_dist"}:
+        raise ValueError("`umap_kwargs` cannot hold `a`, `b` or `min_dist`, which the columns vary.")
+    for gap in gaps:
+        fit_curve(gap, arguments.get("spread", 1.0))  # refuses bad values before any work
+    values, pictures = _values(adata, color, kwargs), []
+    with working(n_jobs) as workers:
+        source = read_source(adata, neighbors_key or DEFAULT_KEY, workers, use_rep, metric)
+        sizes = [count_others(size, adata.n_obs) + 1 for size in sizes]
+        source = replace(source, recipe=replace(source.recipe, method="umap", knn=True))
+        widest = source.search(workers, max(sizes)).distances
+        for size in sizes:
+            graph = graph_from_distances(
+                widest, "distances", adata.n_obs, replace(source.recipe, n_neighbors=size), workers
+            )
+            for gap in gaps:
+                embedding = lay_out(
+                    graph.connectivities, graph.distances, source, workers, min_dist=gap, **arguments
+                )
+                pictures.append((embedding, f"n_neighbors={size}, min_dist={gap:g}"))
+    return finish(_side_by_side(adata, pictures, values, len(gaps), ax, kwargs), show)
+
+
+def compare(
+    adata: AnnData,
+    bases: str | Sequence[str],
+    *,
+    color: str | None = None,
+    scores: str | Sequence[str] = ("trustworthiness", "neighbor_recall", "distance_correlation"),
+    baseline: bool = True,
+    n_neighbors: int = 15,
+    use_rep: str | None = None,
+    metric: MetricArgument = None,
+    neighbors_key: str | None = None,
+    n_samples: int | None = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    ncols: int = 4,
+    ax: Sequence[Axes] | None = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes | list[Axes] | None:
+    """Draw embeddings side by side, each with its scores.
+
+    Parameters
+    ----------
+    adata
+        The cells, as AnnData or MuData.
+    bases
+        Keys of `obsm`. The first two columns of each are drawn, and all are scored.
+    color
+        A column of `obs`, or a variable.
+    scores
+        The scores to print: any columns of :func:`sc_umapx.metrics.compare` that need no labels.
+    baseline, n_neighbors, use_rep, metric, neighbors_key, n_samples, random_state, n_jobs
+        As in :func:`sc_umapx.metrics.compare`.
+    ncols
+        The number of panels in a row.
+    ax
+        Axes to draw into, one for each panel, the baseline's last.
+    show
+        Show the figure, or return the axes.
+    **kwargs
+        Passed to :func:`scanpy.pl.embedding`.
+
+    Returns
+    -------
+    None if shown, else the axes.
+    """
+    names = [scores] if isinstance(scores, str) else list(scores)
+    if unknown := [name for name in names if name not in SHORT_NAMES]:
+        raise ValueError(f"`scores` must be among {list(SHORT_NAMES)}, not {unknown}.")
+    values, pictures = _values(adata, color, kwargs), []
+    with working(n_jobs) as workers:
+        embeddings = Embedding.read_all(adata, bases, workers, neighbors_key)
+        source = read_source(adata, embeddings[0].neighbors_key, workers, use_rep, metric)
+        judge = Judge.of(source, n_neighbors, n_samples, resolve_seed(random_state), workers)
+        for embedding in embeddings + ([source.baseline(workers)] if baseline else []):
+            found = judge.scores(embedding)
+            printed = [f"{SHORT_NAMES[name]} {found[name]:.3f}" for name in names]
+            lines = [
+                ", ".join(printed[at : at + SCORES_PER_LINE]) for at in range(0, len(printed), SCORES_PER_LINE)
+            ]
+            pictures.append((embedding, "\n".join([embedding.label, *lines])))
+    return finish(_side_by_side(adata, pictures, values, ncols, ax, kwargs), show)
+
+
+def shepard(
+    adata: AnnData,
+    basis: str = "umap",
+    *,
+    n_pairs: int = 100_000,
+    use_rep: str | None = None,
+    metric: MetricArgument = None,
+    neighbors_key: str | None = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    cmap: Any = None,
+    ax: Axes = None,
+    show: bool | None = None,
+) -> Axes | None:
+    """Draw the distances of random pairs of cells in the embedding against those in the data.
+
+    A rising, narrow band means that distances can be read off the picture. The line is the median.
+
+    Parameters
+    ----------
+    adata
+        The cells, as AnnData or MuData.
+    basis
+        The embedding's key in `obsm`, with or without `"X_"`.
+    n_pairs
+        The number of pairs.
+    use_rep, metric, neighbors_key, random_state, n_jobs
+        As in :func:`sc_umapx.metrics.quality`.
+    cmap
+        The colour map of the counts.
+    ax
+        The axes to draw into.
+    show
+        Show the figure, or return the axes.
+
+    Returns
+    -------
+    None if shown, else the axes.
+    """
+    n_pairs, seed = whole_number("n_pairs", n_pairs, N_MEDIAN_BINS), resolve_seed(random_state)
+    with working(n_jobs) as workers:
+        embedding = Embedding.read(adata, basis, workers, neighbors_key)
+        source = read_source(adata, embedding.neighbors_key, workers, use_rep, metric)
+        sample = Triplets.sample(source.ruler(workers), embedding.ruler(workers), seed, workers, n_pairs)
+    true, shown = sample.true[0].astype(np.float64), sample.shown[0].astype(np.float64)
+    (ax,) = panels(1, ax=ax)
+    counts = ax.hexbin(true, shown, gridsize=N_SHEPARD_BINS, bins="log", mincnt=1, linewidths=0, cmap=cmap)
+    ax.figure.colorbar(counts, ax=ax, label="pairs", pad=0.01, fraction=0.08, aspect=30)
+    bins = np.array_split(np.argsort(true), N_MEDIAN_BINS)
+    ax.plot(*([np.median(side[part]) for part in bins] for side in (true, shown)), color="tab:red")
+    ax.grid(visible=False)
+    ax.set(
+        xlabel="distance in the data",
+        ylabel=f"distance in {embedding.label}",
+        title=f"Pearson r {sample.distance_correlation():.2f}, Spearman rho {sample.rank_correlation():.2f}",
+    )
+    return finish([ax], show)
+
+
+def reliability(
+    adata: AnnData,
+    basis: str = "umap",
+    *,
+    color: str | Sequence[str] = (),
+    key: str | None = None,
+    ncols: int = 4,
+    ax: Axes | Sequence[Axes] = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes | list[Axes] | None:
+    """Draw the scores of :func:`sc_umapx.tl.reliability` on the embedding, with the worst cells on top.
+
+    Parameters
+    ----------
+    adata
+        The cells, as AnnData or MuData.
+    basis
+        The embedding's key in `obsm`, with or without `"X_"`.
+    color
+        Columns of `obs` or variables for further panels, after reliability and, if it is there, stability.
+    key
+        The `key_added` that the scores were stored under.
+    ncols
+        The number of panels in a row.
+    ax
+        Axes to draw into, one for each panel.
+    show
+        Show the figure, or return the axes.
+    **kwargs
+        Passed to :func:`scanpy.pl.embedding`. `vmin` and `vmax` are those of the scores; by default the
+        colours span all but the worst 1% of the cells.
+
+    Returns
+    -------
+    None if shown, else the axes.
+    """
+    positions, prefix = read_basis(adata, basis), key or basis_key(adata, basis).removeprefix("X_")
+    if f"{prefix}_reliability" not in adata.obs:
+        raise KeyError(f"`obs['{prefix}_reliability']` is missing. Run `tl.reliability(adata, {basis!r})` first.")
+    scores = [adata.obs[name] for name in (f"{prefix}_reliability", f"{prefix}_stability") if name in adata.obs]
+    others = [color_values(adata, name, **kwargs) for name in ([color] if isinstance(color, str) else color or ())]
+    limits = {name: kwargs.pop(name) for name in ("vmin", "vmax") if name in kwargs}
+    axes = panels(len(scores) + len(others), ncols=ncols, ax=ax)
+    for panel, values in zip(axes, scores, strict=False):
+        style = {"vmin": min(1 - MIN_RANGE, values.quantile(LOWEST_SHARE)), "vmax": 1, "sort_order": False}
+        best_first = np.argsort(-values.fillna(np.inf).to_numpy())
+        draw(adata, positions, panel, color=values, cells=best_first, basis=basis, **style | limits | kwargs)
+    for panel, values in zip(axes[len(scores) :], others, strict=True):
+        draw(adata, positions, panel, color=values, basis=basis, **kwargs)
+    return finish(axes, show)
+
+
+def _values(adata: AnnData, color: str | None, kwargs: dict[str, Any]) -> pd.Series | None:
+    return None if color is None else color_values(adata, color, **kwargs)
+
+
+def _side_by_side(
+    adata: AnnData,
+    pictures: list[tuple[Embedding, str]],
+    values: pd.Series | None,
+    ncols: int,
+    ax: Sequence[Axes] | None,
+    kwargs: dict[str, Any],
+) -> list[Axes]:
+    """Draw titled embeddings with one legend, at the end of the first row."""
+    axes = panels(len(pictures), ncols=ncols, ax=ax)
+    no_legend = {"colorbar_loc": None} | ({} if kwargs.get("legend_loc") == "on data" else {"legend_loc": "none"})
+    for number, (panel, (embedding, title)) in enumerate(zip(axes, pictures, strict=True)):
+        style = {"title": title} | kwargs | ({} if number == min(ncols, len(axes)) - 1 else no_legend)
+        draw(adata, embedding.positions, panel, color=values, basis=embedding.name, **style)
+        panel.set(xlabel="", ylabel="")
+        panel.title.set_fontsize("medium")
+    return axes

@@ -1,0 +1,85 @@
+"""Exact neighbours and ranks for chosen cells, the probes, in one pass over the others and little memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import simd
+from ..arrays import Array, Floats, Ints
+from ..jit import kernel
+from ..simd import LANES
+from ..workers import Workers
+from .rulers import PANEL, QUARTERS, Ruler
+
+# Cells measured at a time; their keys to a panel of probes fill half of a level 2 cache.
+TILE_CELLS = 2048
+
+
+class Survey(NamedTuple):
+    """What each probe sees, a row for each."""
+
+    nearest: Ints  # its k nearest other cells, nearest first
+    distances: Floats  # how far those are
+    n_nearer: Ints  # for each of its targets, how many other cells are strictly nearer
+
+
+def survey(
+    ruler: Ruler,
+    probes: Ints,
+    workers: Workers,
+    *,
+    k: int = 0,
+    targets: Ints | None = None,
+    among: Ints | None = None,
+) -> Survey:
+    """Find each probe's `k` nearest, and rank its row of `targets`, among all cells or some in ascending order."""
+    cells = np.arange(ruler.n_cells, dtype=np.int32) if among is None else among
+    wanted = np.empty((len(probes), 0), np.int32) if targets is None else targets
+    # Sorted cells would come ever nearer, and each would displace the one before.
+    starts = np.random.default_rng(0).permutation(np.arange(0, len(cells), TILE_CELLS)).tolist()
+    tiles, lanes = [cells[at : at + TILE_CELLS] for at in starts], np.arange(PANEL)
+
+    def survey_panel(panel: int) -> tuple[Array, Array, Array]:
+        rows = np.minimum(panel * PANEL + lanes, len(probes) - 1)
+        own = probes[rows]
+        measure = ruler.from_probes(own)
+        marks = np.empty((wanted.shape[1], PANEL), np.float32)
+        for column, mark in zip(wanted[rows].T, marks, strict=True):
+            mark[:] = measure(np.ascontiguousarray(column)).diagonal()
+        counts = np.zeros(marks.shape, np.int32)
+        best, found = np.full((k, PANEL), np.inf, np.float32), np.zeros((k, PANEL), np.int32)
+        for tile in tiles:
+            _absorb(measure(tile), tile, own, marks, counts, best, found)
+        return found.T, ruler.distances(best).T, counts.T
+
+    parts = workers.map(survey_panel, -(-len(probes) // PANEL), "scores")
+    return Survey(*(np.concatenate(part)[: len(probes)] for part in zip(*parts, strict=True)))
+
+
+@kernel
+def _absorb(
+    keys: Floats, cells: Ints, probes: Ints, marks: Floats, counts: Ints, best: Floats, found: Ints
+) -> None:
+    """Count the keys below each mark, and keep the lowest. Every array has a column per probe."""
+    for lane in range(PANEL):
+        low, high = 0, len(cells) - 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if cells[middle] < probes[lane] else (low, middle)
+        if cells[low] == probes[lane]:
+            keys[low, lane] = np.inf
+    for first in range(0, len(cells), PANEL):  # so many rows stay in the level 1 cache
+        for target in range(len(marks)):
+            for lane in range(0, PANEL, LANES):
+                mark, count = simd.load(marks, (target, lane)), simd.load(counts, (target, lane))
+                for i in range(first, min(first + PANEL, len(cells))):
+                    count += simd.where(simd.load(keys, (i, lane)) < mark, simd.splat(1), 0)
+                simd.store(counts, (target, lane), count)
+    for i in range(len(cells) if len(best) else 0):
+        nearer = simd.bitmask(simd.load_stack(keys, i, QUARTERS) < simd.load_stack(best, len(best) - 1, QUARTERS))
+        while nearer:
+            lane, nearer, place = simd.lowest_bit(nearer), nearer & (nearer - 1), len(best) - 1
+            while place and best[place - 1, lane] > keys[i, lane]:
+                best[place, lane], found[place, lane] = best[place - 1, lane], found[place - 1, lane]
+                place -= 1
+            best[place, lane], found[place, lane] = keys[i, lane], cells[i]

@@ -1,0 +1,120 @@
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._runtime import Seed, resolve_seed, whole_number, working
+from .._scoring.embedding import MIN_CELLS, Embedding
+from .._scoring.source import MetricArgument, Source, read_source
+from .._slots.matrices import as_matrix, check_finite
+from ..core.scores.distant import Triplets, procrustes_correlation
+from ..core.scores.estimate import pearson
+from ..core.workers import Workers
+from ..tl._rerun import lay_out, recorded_arguments
+
+
+def reproducibility(
+    adata: AnnData,
+    basis: str = "umap",
+    *,
+    sizes: float | Sequence[float] = (0.1, 0.25, 0.5),
+    n_repeats: int = 3,
+    embed: Callable[[Any], Any] | None = None,
+    use_rep: str | None = None,
+    metric: MetricArgument = None,
+    neighbors_key: str | None = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Embed random subsamples afresh, and score how well each agrees with the full embedding.
+
+    Each subsample gets its own order of cells, search and seed, under the recorded parameters and the
+    default start. Its coordinates are rows of the stored ones: a PCA is not computed again.
+
+    Parameters
+    ----------
+    adata
+        The cells, as AnnData or MuData. Nothing is written.
+    basis
+        The full embedding's key in `obsm`, with or without `"X_"`.
+    sizes
+        The sizes of the subsamples: numbers of cells, or shares of them up to 1.
+    n_repeats
+        The number of subsamples of each size.
+    embed
+        For another method than UMAP, a function from a subsample's coordinates to its embedding.
+    use_rep, metric
+        The coordinates and their distance. By default those that the graph was built from.
+    neighbors_key
+        That graph. By default the one that the embedding was made from, or else `"neighbors"`.
+    random_state
+        The seed of the subsamples and their layouts.
+    n_jobs
+        The number of threads, by default all CPUs that the process may use. It never changes the result.
+
+    Returns
+    -------
+    A row for each subsample, with its `n_cells` and `repeat`, and three scores of which 1 is the best:
+
+    `coordinate_correlation`
+        The score of Becht et al. (2019): the absolute Pearson correlation along each axis, averaged.
+        It forgives a mirrored axis, but not a rotation.
+    `procrustes_correlation`
+        The correlation after the best shift, rotation, reflection and scaling: the square root of 1
+        minus the disparity of :func:`scipy.spatial.procrustes`.
+    `distance_correlation`
+        Pearson's correlation of the distances of random pairs. On the torus and the Poincaré disk,
+        whose coordinates are not Euclidean, the other two are NaN.
+    """
+    n_repeats, rng, rows = (
+        whole_number("n_repeats", n_repeats, 1),
+        np.random.default_rng(resolve_seed(random_state)),
+        [],
+    )
+    with working(n_jobs) as workers:
+        full = Embedding.read(adata, basis, workers, neighbors_key)
+        counts = [_count(size, adata.n_obs) for size in np.ravel(sizes).tolist()]
+        arguments = {} if embed else recorded_arguments(full, "Pass the function that made it as `embed`.")
+        source = read_source(adata, full.neighbors_key, workers, use_rep, metric)
+        for n_cells, repeat in ((count, repeat) for count in counts for repeat in range(n_repeats)):
+            cells, seed = rng.choice(adata.n_obs, n_cells, replace=False).astype(np.int32), resolve_seed(rng)
+            sample, expected = source.of(cells), replace(full, positions=full.positions[cells])
+            if embed is None:
+                graph = sample.search(workers)
+                found = lay_out(
+                    graph.connectivities, graph.distances, sample, workers, random_state=seed, **arguments
+                )
+            else:
+                found = _embed_with(embed, sample, expected, workers)
+            rows.append((n_cells, repeat, *_agreement(expected, found, seed, workers)))
+    scores = ["coordinate_correlation", "procrustes_correlation", "distance_correlation"]
+    return pd.DataFrame(rows, columns=["n_cells", "repeat", *scores])
+
+
+def _count(size: Any, n_cells: int) -> int:
+    is_share = isinstance(size, int | float) and 0 < size <= 1
+    count = round(size * n_cells) if is_share else whole_number("sizes", size, MIN_CELLS)
+    if not MIN_CELLS <= count <= n_cells:
+        raise ValueError(f"`sizes` asks for {count} cells, but a subsample needs {MIN_CELLS} to {n_cells}.")
+    return count
+
+
+def _embed_with(embed: Callable[[Any], Any], sample: Source, expected: Embedding, workers: Workers) -> Embedding:
+    positions = as_matrix(embed(sample.matrix), "embed(...)")
+    if positions.shape != expected.positions.shape:
+        raise ValueError(f"`embed` returned the shape {positions.shape}, not {expected.positions.shape}.")
+    check_finite(positions, "embed(...)", workers)
+    return replace(expected, positions=positions)
+
+
+def _agreement(expected: Embedding, found: Embedding, seed: int, workers: Workers) -> tuple[float, float, float]:
+    distances = Triplets.sample(
+        expected.ruler(workers), found.ruler(workers), seed, workers
+    ).distance_correlation()
+    if not expected.geometry.is_euclidean:
+        return np.nan, np.nan, float(distances)
+    by_axis = np.abs(pearson(expected.positions, found.positions)).mean()
+    return float(by_axis), procrustes_correlation(expected.positions, found.positions), float(distances)
