@@ -1,0 +1,97 @@
+"""Find new cells' neighbours in the reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Array, Graph, Neighbours, offsets
+from ..search import rows
+from ..search.index import Index
+from ..search.nearest import MAX_DENSE_COLUMNS, MAX_DENSE_VALUES, Matrix, Metric
+from ..workers import Workers
+from .novelty import Misfit
+
+# The same cells in each of the views that are searched.
+Views = Sequence[Matrix]
+
+
+class Search(Protocol):
+    """A reference that is ready for queries."""
+
+    def nearest(self, views: Views, workers: Workers) -> Neighbours:
+        """Return each row's nearest reference cells."""
+
+    def misfit(self, views: Views, found: Neighbours) -> Misfit:
+        """Return how badly each row fits among these neighbours."""
+
+
+def search_of(matrix: Matrix, metric: Metric, k: int, workers: Workers) -> Search:
+    """Prepare to find `k` rows of one view."""
+    n_cells, n_features = matrix.shape
+    is_cheap = n_cells * n_features <= MAX_DENSE_VALUES or n_features <= MAX_DENSE_COLUMNS
+    if sparse.issparse(matrix) and not is_cheap:
+        return BruteForce(matrix.astype(np.float64), metric, k)
+    if metric.is_tuned:
+        return Indexed(Index.build(dense(matrix), metric.name, k, workers))
+    return BruteForce(dense(matrix).astype(np.float64), metric, k)
+
+
+def dense(matrix: Matrix) -> Array:
+    """Return a matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """One view under a metric of our own index."""
+
+    index: Index
+
+    def nearest(self, views: Views, workers: Workers) -> Neighbours:
+        """Return each row's nearest reference cells."""
+        return self.index.query(dense(views[0]), workers)
+
+    def misfit(self, views: Views, found: Neighbours) -> Misfit:
+        """Return each row's offset from these neighbours."""
+        frame = self.index.frame
+        return Misfit.of(frame.apply(dense(views[0]), Workers()), self.index.points, found.indices, frame.n_features)
+
+
+@dataclass(frozen=True)
+class BruteForce:
+    """One view under any other metric, or too wide to hold densely. NN-descent's queries affect each other."""
+
+    matrix: Matrix
+    metric: Metric
+    k: int
+
+    def nearest(self, views: Views, workers: Workers) -> Neighbours:
+        """Return each row's nearest reference cells."""
+        step = max(1, rows.BLOCK_VALUES // self.matrix.shape[0])
+        parts = workers.map(lambda i: self._nearest(views[0][i * step : (i + 1) * step]), -(-views[0].shape[0] // step))
+        return Neighbours(np.concatenate([p.indices for p in parts]), np.concatenate([p.distances for p in parts]))
+
+    def _nearest(self, queries: Matrix) -> Neighbours:
+        from scipy.spatial.distance import cdist
+        from sklearn.metrics import pairwise_distances
+
+        function = self.metric.function if callable(self.metric.function) else self.metric.name
+        if sparse.issparse(self.matrix):
+            queries = sparse.csr_matrix(queries, dtype=np.float64)
+            distances = pairwise_distances(queries, self.matrix, function, **self.metric.options)
+        else:  # unlike sklearn, scipy never calls BLAS, whose rounding depends on the other rows
+            function = "cityblock" if function == "manhattan" else function
+            distances = cdist(dense(queries), self.matrix, function, **self.metric.options)
+        is_near = distances <= np.partition(distances, self.k - 1, axis=1)[:, [self.k - 1]]
+        # Shifted, so that no reference cell is taken for the query with the same row number.
+        shift = len(distances)
+        near = Graph(offsets(is_near.sum(axis=1)), np.nonzero(is_near)[1] + shift, distances[is_near])
+        found = rows.from_graph(near, self.k)
+        return Neighbours(np.maximum(found.indices - shift, -1), found.distances)
+
+    def misfit(self, views: Views, found: Neighbours) -> Misfit:
+        """Return the mean distance, since an offset means nothing under such a metric."""
+        return Misfit(found.distances.mean(axis=1, keepdims=True), np.ones(len(found.distances), np.float32))
