@@ -1,1 +1,73 @@
-__all__: list[str] = []
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from anndata import AnnData
+
+from .._slots.names import read_basis
+from ._common import Axes, draw, finish, panels
+
+if TYPE_CHECKING:
+    from mudata import MuData
+
+__all__ = ["query"]
+
+REFERENCE_COLOR, QUERY_COLOR = "0.85", "#1f4e79"
+# Scanpy's dots share this area; ours stop growing, so that a few cells do not hide the map.
+TOTAL_AREA, MAX_DOT = 120_000, 40
+
+
+def query(
+    query: "AnnData | MuData",
+    reference: "AnnData | MuData",
+    color: str | Sequence[str] | None = None,
+    *,
+    basis: str = "umap",
+    reference_basis: str | None = None,
+    ncols: int = 4,
+    ax: Axes | Sequence[Axes] = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes | list[Axes] | None:
+    """Draw mapped cells over their reference, which is grey.
+
+    Parameters
+    ----------
+    query, reference
+        As given to :func:`~sc_umapx.tl.ingest`.
+    color
+        Columns of the query's `obs`, such as a transferred label or `"umap_novelty"`, or its variables.
+        Each gets a panel.
+    basis
+        The query's embedding.
+    reference_basis
+        The reference's embedding, if it has another name.
+    ncols
+        The number of panels in a row.
+    ax
+        Axes to draw on, one for each panel.
+    show
+        Show the figure instead of returning its axes.
+    **kwargs
+        For :func:`scanpy.pl.embedding`, which draws the query.
+
+    Returns
+    -------
+    The axes, or a list of them, unless the figure is shown.
+    """
+    mapped, fixed = read_basis(query, basis), read_basis(reference, reference_basis or basis)
+    if mapped.shape[1] != fixed.shape[1] or mapped.shape[1] < 2:
+        raise ValueError(
+            f"The query's embedding has {mapped.shape[1]} columns and the reference's {fixed.shape[1]}. "
+            "Name one map of at least 2 dimensions with `basis` and `reference_basis`."
+        )
+    colors = [color] if color is None or isinstance(color, str) else list(color) or [None]
+    axes = panels(len(colors), ncols=ncols, ax=ax)
+    size = min(TOTAL_AREA / (len(fixed) + len(mapped)), MAX_DOT)
+    for panel, name in zip(axes, colors, strict=True):
+        panel.scatter(*fixed[:, :2].T, s=size, c=REFERENCE_COLOR, marker=".", linewidths=0, rasterized=True)
+        # However large the reference, a small query stays visible.
+        style: dict[str, Any] = {"size": max(size, min(TOTAL_AREA / max(1, len(mapped)), MAX_DOT) / 3)}
+        if name is None:
+            style |= {"na_color": QUERY_COLOR, "title": "query on reference"}
+        draw(query, mapped[:, :2], panel, color=name, basis=basis, **style | kwargs)
+    return finish(axes, show)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, Neighbours, stable_order
+from ..arrays import Array, Floats, Neighbours
 from ..fuzzy import Calibration, memberships
 from ..layout.edges import MAX_DEGREE
 from ..workers import Workers
@@ -18,7 +18,7 @@ from .search import Search, Views
 # Labels and novelty listen to so many neighbours, whatever the graph's `n_neighbors`.
 N_VOTERS = 15
 # Each voter's say is its membership plus this. Memberships alone leave the nearest few to decide.
-BASE_VOTE = 0.5
+BASE_VOTE = 0.25
 # The reference cells that calibrate novelty; they resolve ranks to 1 in so many.
 N_CALIBRATION_CELLS = 2048
 # Cells whose edges stay in the cache through all epochs.
@@ -89,7 +89,9 @@ class Mapper:
 
         def finish(batch: int) -> Mapped:
             rows = slice(batch * BATCH, (batch + 1) * BATCH)
-            return self._finish([view[rows] for view in views], Neighbours(found.indices[rows], found.distances[rows]))
+            return self._finish(
+                [view[rows] for view in views], Neighbours(found.indices[rows], found.distances[rows])
+            )
 
         return Mapped.joined(workers.map(finish, -(-len(found.indices) // BATCH)))
 
@@ -118,4 +120,6 @@ def _without(found: Neighbours, cells: Array) -> Neighbours:
     """Drop each cell from its own neighbours, or the farthest where twins have crowded it out."""
     is_dropped = found.indices == cells[:, None]
     is_dropped[:, -1] |= ~is_dropped.any(axis=1)
-    return Neighbours(*(values[~is_dropped].reshape(len(cells), -1) for values in (found.indices, found.distances)))
+    return Neighbours(
+        *(values[~is_dropped].reshape(len(cells), -1) for values in (found.indices, found.distances))
+    )

@@ -1,21 +1,21 @@
 """Place new cells among their neighbours on a map that does not move."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats, Graph, Ints
+from ..arrays import Floats, Graph
 from ..jit import inline, kernel
-from ..layout.descent import Epoch, Motion
+from ..layout.descent import Epoch, Motion, Phase
 from ..layout.edges import interleave
 from ..layout.options import LayoutOptions
 from ..workers import Workers
 
 # Neighbours within this many of the forces' units of each other count as one cluster.
 CLUSTER_RADIUS = 1.5
-# A new cell starts beside its place, so few and short steps do.
-N_EPOCHS, FIRST_STEP = 30, 0.2
+# A new cell starts beside its place, so few epochs do.
+N_EPOCHS = 48
 # All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
 EXTRA_NEGATIVES = 2
 
@@ -55,11 +55,10 @@ class Placer:
         return motion.before[:n_cells] * np.float32(self.unit)
 
 
-def _phases(options, n_cells):
-    from dataclasses import replace
+def _phases(options: LayoutOptions, n_cells: int) -> list[Phase]:
+    """Return the phases that ended the reference's own layout, but shorter."""
     main, settling = replace(options, maxiter=N_EPOCHS).fine_phases(n_cells, has_summaries=True)
-    main = replace(main, first_step=FIRST_STEP * options.alpha)
-    return [replace(p, n_negatives=p.n_negatives * EXTRA_NEGATIVES) for p in (main, settling)]
+    return [replace(phase, n_negatives=phase.n_negatives * EXTRA_NEGATIVES) for phase in (main, settling)]
 
 
 @kernel

@@ -57,7 +57,9 @@ class Indexed:
     def misfit(self, views: Views, found: Neighbours) -> Misfit:
         """Return each row's offset from these neighbours."""
         frame = self.index.frame
-        return Misfit.of(frame.apply(dense(views[0]), Workers()), self.index.points, found.indices, frame.n_features)
+        return Misfit.of(
+            frame.apply(dense(views[0]), Workers()), self.index.points, found.indices, frame.n_features
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class BruteForce:
     def nearest(self, views: Views, workers: Workers) -> Neighbours:
         """Return each row's nearest reference cells."""
         step = max(1, rows.BLOCK_VALUES // self.matrix.shape[0])
-        parts = workers.map(lambda i: self._nearest(views[0][i * step : (i + 1) * step]), -(-views[0].shape[0] // step))
+        parts = workers.map(
+            lambda i: self._nearest(views[0][i * step : (i + 1) * step]), -(-views[0].shape[0] // step)
+        )
         return Neighbours(np.concatenate([p.indices for p in parts]), np.concatenate([p.distances for p in parts]))
 
     def _nearest(self, queries: Matrix) -> Neighbours:
