@@ -5,10 +5,12 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._runtime import warn
+from .._runtime import check_memory, graph_bytes, warn
+from .._slots.changes import Changes
 from .._slots.graphs import GraphResult, StoredGraph, as_neighbours
 from .._slots.matrices import check_finite
-from .._slots.views import View
+from .._slots.modalities import is_mudata
+from .._slots.views import View, choose_view, name_reps
 from ..core.arrays import Neighbours
 from ..core.fingerprint import fingerprint
 from ..core.fuzzy import Calibration, as_graph, fuzzy_graph
@@ -37,12 +39,13 @@ class Recipe:
     @classmethod
     def recorded(cls, stored: StoredGraph) -> "Recipe":
         """Return what `uns` says of a graph, with scanpy's defaults for the rest."""
-        params, own = stored.params, stored.own or {}
+        own = stored.own or {}
+        params = stored.params | own.get("view", {})
         metric, options, seed = params.get("metric"), params.get("metric_kwds"), params.get("random_state")
         return cls(
             n_neighbors=int(params.get("n_neighbors", 15)),
             use_rep=params.get("use_rep"),
-            n_pcs=params.get("n_pcs"),
+            n_pcs=params.get("n_pcs") if "view" not in own else own["view"].get("n_pcs"),
             metric=Metric(metric if isinstance(metric, str) else PRECOMPUTED, options or {}),
             calibration=Calibration(**{f.name: float(own[f.name]) for f in fields(Calibration) if f.name in own}),
             seed=seed if isinstance(seed, int) else 0,
@@ -56,6 +59,16 @@ class Recipe:
         """Whether its record is enough to carry it out again."""
         by_name = isinstance(self.metric.function, str) and not self.metric.name.startswith("callable")
         return by_name and self.metric.name != PRECOMPUTED and self.transformer in {None, "sklearn", "pynndescent"}
+
+
+def build_single(data: Any, recipe: Recipe, changes: Changes, workers: Workers) -> tuple[GraphResult, View]:
+    """Find the representation that a recipe means, and search it."""
+    view = choose_view(data, recipe.use_rep, recipe.n_pcs, changes)
+    result = build_graph(view, recipe, workers)
+    if is_mudata(data):  # muon's form of `params` cannot name every view
+        result.own["view"] = {"use_rep": view.use_rep} | ({} if recipe.n_pcs is None else {"n_pcs": recipe.n_pcs})
+        result.params.update(name_reps(data, {view.use_rep: recipe.n_pcs}))
+    return result, view
 
 
 def build_graph(view: View, recipe: Recipe, workers: Workers) -> GraphResult:
@@ -90,6 +103,8 @@ def count_others(n_neighbors: int, n_cells: int) -> int:
     if n_neighbors > n_cells:
         warn(f"There are only {n_cells} cells, so `n_neighbors` is {n_cells}, not {n_neighbors}.")
     k = min(n_neighbors, n_cells) - 1
+    what = f"A graph of {n_cells:,} cells with `n_neighbors={k + 1}`"
+    check_memory(graph_bytes(n_cells, k), what, "Lower `n_neighbors`.")
     if k * n_cells > MAX_EDGES:
         raise ValueError(f"`n_neighbors` times the number of cells exceeds {MAX_EDGES:,}. Lower `n_neighbors`.")
     return k
@@ -119,6 +134,9 @@ def _scanpy_result(view: View, recipe: Recipe, k: int) -> GraphResult:
     """Leave the kernels that are not UMAP's to scanpy."""
     import scanpy as sc
 
+    if not recipe.knn:
+        what = "`knn=False`, with its full matrix of distances,"
+        check_memory(32 * view.matrix.shape[0] ** 2, what, "Use `knn=True`.")
     stand_in = AnnData(view.matrix.copy())
     sc.pp.neighbors(
         stand_in,
@@ -139,7 +157,7 @@ def _result(connectivities: Any, distances: Any, recipe: Recipe, k: int) -> Grap
         "n_neighbors": k + 1,
         "method": recipe.method,
         "metric": recipe.metric.name,
-        "metric_kwds": {name: _storable(value) for name, value in recipe.metric.options.items()} or None,
+        "metric_kwds": storable_options(recipe.metric) or None,
         "random_state": recipe.seed,
     }
     own = {"n_obs": connectivities.shape[0], "knn": recipe.knn, **asdict(recipe.calibration)}
@@ -150,5 +168,6 @@ def _result(connectivities: Any, distances: Any, recipe: Recipe, k: int) -> Grap
     return GraphResult(connectivities, distances, params, own)
 
 
-def _storable(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+def storable_options(metric: Metric) -> dict[str, Any]:
+    """Return a metric's options in a form that files can hold."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in metric.options.items()}

@@ -6,6 +6,7 @@ from typing import Any
 from anndata import AnnData
 
 from .._runtime import warn
+from .modalities import is_mudata
 
 # The entry, inside our `uns` records, of what scanpy has no name for; and the version of its layout.
 OWN_KEY, FORMAT_VERSION = "sc_umapx", 1
@@ -25,8 +26,12 @@ def own_record(record: Any, slot: str) -> dict[str, Any] | None:
 
 def check_writable(adata: Any, *, copy: bool) -> None:
     """Refuse, before any work, data that could not take the result."""
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData, not {type(adata).__name__}. Wrap a matrix as `AnnData(matrix)`.")
+    if not (isinstance(adata, AnnData) or is_mudata(adata)):
+        raise TypeError(
+            f"Expected an AnnData or a MuData, not {type(adata).__name__}. Wrap a matrix as `AnnData(matrix)`."
+        )
+    if is_mudata(adata) and adata.isbacked and (adata.is_view or copy):
+        raise ValueError("A backed MuData has no copy, and its views are read-only. Read it without `backed`.")
     if adata.isbacked and (adata.is_view or copy):
         problem = "A view of a backed AnnData is read-only" if adata.is_view else "A backed AnnData has no copy"
         raise ValueError(f"{problem}. Load it with `.to_memory()`, or leave `X` on disk with {WITHOUT_X}.")
@@ -36,36 +41,58 @@ def check_writable(adata: Any, *, copy: bool) -> None:
 
 @dataclass
 class Changes:
-    """Values for (attribute, key) slots, such as `changes["obsm", "X_umap"]`. None removes a key."""
+    """Values for (attribute, key) slots, such as `changes["obsm", "X_umap"]` or `changes["X", ""]`.
+
+    None removes a key.
+    """
 
     values: dict[tuple[str, str], Any] = field(default_factory=dict)
+    modalities: dict[str, "Changes"] = field(default_factory=dict)
 
     def __setitem__(self, slot: tuple[str, str], value: Any) -> None:
         self.values[slot] = value
+
+    def within(self, modality: str | None) -> "Changes":
+        """Return the changes to one modality of a MuData, which are committed with these."""
+        return self if modality is None else self.modalities.setdefault(modality, Changes())
 
     def commit(self, adata: AnnData, *, copy: bool) -> AnnData | None:
         """Write everything to `adata` and return None, or to a copy and return that."""
         if copy:
             adata = adata.copy()
+        elif adata.is_view and is_mudata(adata):
+            warn("This MuData is a view, so storing the result copies it. To accept that, call `.copy()` first.")
+            adata.uns = dict(adata.uns)
         elif adata.is_view:
             warn(
                 "This AnnData is a view, so storing the result copies it, `X` included. To spare that, "
                 f"work on {WITHOUT_X}; to accept it, call `.copy()` first."
             )
-        before = {(attribute, key): getattr(adata, attribute).get(key) for attribute, key in self.values}
+        parts = [(adata, self.values)]
+        parts += [(adata.mod[name], part.values) for name, part in self.modalities.items() if part.values]
+        before = [(data, {(name, key): _read(data, name, key) for name, key in new}) for data, new in parts]
         try:
-            _write(adata, self.values)
+            for data, values in parts:
+                _write(data, values)
         except BaseException:
-            _write(adata, before)
+            for data, values in before:
+                _write(data, values)
             raise
         return adata if copy else None
+
+
+def _read(adata: AnnData, attribute: str, key: str) -> Any:
+    return adata.X if attribute == "X" else getattr(adata, attribute).get(key)
 
 
 def _write(adata: AnnData, values: dict[tuple[str, str], Any]) -> None:
     if adata.is_view:
         adata.uns = dict(adata.uns)  # assigning an attribute makes a view actual, without a second warning
     for (attribute, key), value in values.items():
-        if value is not None:
+        if attribute == "X":
+            adata.X = None  # or some versions of anndata write into the array that is there
+            adata.X = value
+        elif value is not None:
             getattr(adata, attribute)[key] = value
         elif key in getattr(adata, attribute):
             del getattr(adata, attribute)[key]

@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ..core.arrays import Graph, Neighbours
+from ..core.arrays import Floats, Graph, Neighbours
 from ..core.audit import audit
 from ..core.search import rows
 from ..core.symmetric import symmetrise
@@ -27,6 +27,7 @@ class GraphResult:
     distances: Any
     params: dict[str, Any]
     own: dict[str, Any]
+    agreement: Floats | None = None  # of each cell's views, where there are several
 
 
 @dataclass(frozen=True)
@@ -84,19 +85,25 @@ def reserve_graph_key(adata: AnnData, key_added: str | None, changes: Changes) -
         raise ValueError(
             f"`uns[{key!r}]` holds another result, which the graph would replace. Choose another `key_added`."
         )
+    elif (own := own_record(record, f"uns[{key!r}]")) and "agreement_key" in own:
+        changes["obs", own["agreement_key"]] = None  # it describes the graph that is being replaced
     return key
 
 
 def write_graph(result: GraphResult, key: str, changes: Changes) -> None:
-    """Add a graph's three slots to `changes`."""
+    """Add a graph's slots to `changes`."""
     connectivities_key, distances_key = obsp_keys(key)
     changes["obsp", connectivities_key] = result.connectivities
     changes["obsp", distances_key] = result.distances
+    own = {"format": FORMAT_VERSION, **result.own}
+    if result.agreement is not None:
+        own["agreement_key"] = "view_agreement" if key == DEFAULT_KEY else f"{key}_view_agreement"
+        changes["obs", own["agreement_key"]] = result.agreement
     changes["uns", key] = {
         "connectivities_key": connectivities_key,
         "distances_key": distances_key,
         "params": {name: value for name, value in result.params.items() if value is not None},
-        OWN_KEY: {"format": FORMAT_VERSION, **result.own},
+        OWN_KEY: own,
     }
 
 
@@ -132,14 +139,22 @@ def read_distances(adata: AnnData, distances: Any) -> tuple[Any, str]:
     return adata.obsp[distances], f"obsp[{distances!r}]"
 
 
-def as_neighbours(value: Any, slot: str, n_cells: int, k: int, workers: Workers) -> Neighbours:
-    """Return up to `k` nearest by a full matrix of distances, or by a sparse one's stored entries."""
+def as_distances(value: Any, slot: str, n_cells: int, *, may_lack: bool = False) -> Any:
+    """Return a checked matrix of distances. With `may_lack`, a full one may be NaN for some cells altogether."""
     matrix = as_csr(value, slot) if sparse.issparse(value) else as_matrix(value, slot)
     if matrix.shape != (n_cells, n_cells):
         raise ValueError(f"`{slot}` has shape {matrix.shape}, but distances must be ({n_cells}, {n_cells}).")
     values = matrix.data if sparse.issparse(matrix) else matrix
+    if may_lack and not sparse.issparse(matrix) and not (present := ~np.isnan(matrix).all(axis=1)).all():
+        values = matrix[np.ix_(present, present)]
     if not values.min(initial=0) >= -1e-6:  # 1 - cos rounds to just below zero
         raise ValueError(f"`{slot}` has negative or NaN distances. Use `inf` for pairs that cannot be neighbours.")
+    return matrix
+
+
+def as_neighbours(value: Any, slot: str, n_cells: int, k: int, workers: Workers) -> Neighbours:
+    """Return up to `k` nearest by a full matrix of distances, or by a sparse one's stored entries."""
+    matrix = as_distances(value, slot, n_cells)
     if sparse.issparse(matrix):
         found = rows.from_graph(Graph.from_csr(matrix), k)
     else:

@@ -1,5 +1,6 @@
 """Find the representation of the cells that a call means, by scanpy's rules."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..core.search.nearest import Matrix
 from ..core.workers import Workers
 from .changes import Changes
 from .matrices import as_matrix, check_finite
+from .modalities import align_rows, is_mudata, modality_names, positions_in, split_name
 
 PCA_KEYS = ("pca", "X_pca")
 # Scanpy takes `X` itself up to this many variables, and otherwise this many principal components.
@@ -18,15 +20,21 @@ N_PCS = 50
 
 @dataclass(frozen=True)
 class View:
-    """One representation: "X" or an `obsm` key, and its values. They are not yet known to be finite."""
+    """One representation: "X" or an `obsm` key, and its values. They are not yet known to be finite.
+
+    That of a modality is named like "rna:X_pca". Its rows are in the MuData's order, NaN for absent cells.
+    """
 
     use_rep: str
     matrix: Matrix
+    modality: str | None = None
 
     @property
     def slot(self) -> str:
         """The name for messages."""
-        return slot_of(self.use_rep)
+        if self.modality is None:
+            return slot_of(self.use_rep)
+        return f"mod[{self.modality!r}].{slot_of(self.use_rep[len(self.modality) + 1 :])}"
 
 
 def slot_of(use_rep: str) -> str:
@@ -36,6 +44,8 @@ def slot_of(use_rep: str) -> str:
 
 def has_x(adata: AnnData) -> bool:
     """Tell whether there is an `X`, without reading or subsetting it."""
+    if is_mudata(adata):
+        return False
     if adata.isbacked:
         return adata.n_vars > 0 and "X" in adata.file
     return adata.n_vars > 0 and (adata.is_view or adata.X is not None)
@@ -55,6 +65,9 @@ def has_view(adata: AnnData, use_rep: Any, n_pcs: int | None) -> bool:
     """Tell whether a recorded representation is still there."""
     if not isinstance(use_rep, str):
         return False
+    modality, key = split_name(adata, use_rep)
+    if modality is not None:
+        return has_view(adata.mod[modality], key or default_rep(adata.mod[modality], n_pcs), n_pcs)
     if use_rep in adata.obsm:
         return len(shape := adata.obsm[use_rep].shape) == 2 and shape[1] >= (n_pcs or 1)
     return use_rep == "X" and has_x(adata)
@@ -64,6 +77,12 @@ def read_view(adata: AnnData, use_rep: str, n_pcs: int | None) -> View:
     """Return a named representation, cut to `n_pcs` columns unless it is `X`."""
     if not isinstance(use_rep, str):
         raise TypeError(f"`use_rep` must be 'X' or a key of `obsm`, not {use_rep!r}.")
+    modality, key = split_name(adata, use_rep)
+    if modality is not None:
+        part = adata.mod[modality]
+        return _aligned(
+            adata, modality, lambda: read_view(part, key or default_rep(part, n_pcs) or "X_pca", n_pcs)
+        )
     if use_rep == "X" and has_x(adata):
         return View(use_rep, as_matrix(adata.X, "X"))
     if use_rep not in adata.obsm:
@@ -78,8 +97,33 @@ def read_view(adata: AnnData, use_rep: str, n_pcs: int | None) -> View:
 
 def choose_view(adata: AnnData, use_rep: str | None, n_pcs: int | None, changes: Changes) -> View:
     """Return the representation that scanpy would take. A PCA that this needs goes into `changes`."""
+    use_rep = modality_names(adata)[0] if use_rep is None and is_mudata(adata) else use_rep
+    modality, key = split_name(adata, use_rep) if isinstance(use_rep, str) else (None, use_rep)
+    if modality is not None:
+        part, own_changes = adata.mod[modality], changes.within(modality)
+        return _aligned(adata, modality, lambda: choose_view(part, key, n_pcs, own_changes))
     use_rep = default_rep(adata, n_pcs) if use_rep is None else use_rep
     return _compute_pca(adata, n_pcs, changes) if use_rep is None else read_view(adata, use_rep, n_pcs)
+
+
+def _aligned(mdata: Any, modality: str, read: Callable[[], View]) -> View:
+    positions = positions_in(mdata, modality)
+    try:
+        view = read()
+    except (KeyError, TypeError, ValueError) as error:
+        raise type(error)(f"In `mod[{modality!r}]`: {error.args[0]}") from None
+    return View(f"{modality}:{view.use_rep}", align_rows(view.matrix, positions, mdata.n_obs), modality)
+
+
+def name_reps(data: Any, n_pcs_by_rep: dict[str, int | None]) -> dict[str, Any]:
+    """Return `use_rep` and `n_pcs` as readers want them: scanpy one name, muon one for each modality."""
+    if not is_mudata(data):
+        return next(({"use_rep": name, "n_pcs": n_pcs} for name, n_pcs in n_pcs_by_rep.items()), {})
+    parts = [(*split_name(data, name), n_pcs) for name, n_pcs in n_pcs_by_rep.items()]
+    return {
+        "use_rep": {modality: key for modality, key, _ in parts if modality},
+        "n_pcs": {modality: n_pcs or -1 for modality, _, n_pcs in parts if modality},
+    }
 
 
 def _compute_pca(adata: AnnData, n_pcs: int | None, changes: Changes) -> View:

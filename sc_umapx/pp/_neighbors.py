@@ -1,34 +1,38 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Literal
 
 from anndata import AnnData
 
-from .._graph.build import PRECOMPUTED, Recipe, build_graph, graph_from_distances
-from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
+from .._graph.build import PRECOMPUTED, Recipe, build_single, graph_from_distances
+from .._graph.joint import JointRecipe, ViewRecipe, build_joint
+from .._runtime import Seed, resolve_seed, whole_number, working
 from .._slots.changes import Changes, check_writable
-from .._slots.graphs import read_distances, reserve_graph_key, write_graph
-from .._slots.views import choose_view
-from ..core.fuzzy import Calibration
-from ..core.search.nearest import Metric
+from .._slots.graphs import GraphResult, read_distances, reserve_graph_key, write_graph
+from .._slots.views import name_reps
+from ..core.fusion.sets import Combine
+from ..core.workers import Workers
+from ._arguments import PerView, check_combine, checked_weights, view_names, view_recipes, whole_calibration
 
 
 def neighbors(
     adata: AnnData,
     n_neighbors: int = 15,
-    n_pcs: int | None = None,
+    n_pcs: PerView[int | None] = None,
     *,
     distances: Any = None,
-    use_rep: str | None = None,
+    use_rep: str | Sequence[str] | None = None,
+    combine: Combine = "intersection",
+    weights: Sequence[float] | Mapping[str, float] | None = None,
     knn: bool = True,
     method: Literal["umap", "gauss", "jaccard"] = "umap",
     transformer: Any = None,
-    metric: str | Callable[..., float] | None = None,
-    metric_kwds: Mapping[str, Any] = MappingProxyType({}),
-    local_connectivity: float = 1.0,
+    metric: PerView[str | Callable[..., float] | None] = None,
+    metric_kwds: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] = MappingProxyType({}),
+    local_connectivity: PerView[float] = 1.0,
     set_op_mix_ratio: float = 1.0,
-    bandwidth: float = 1.0,
+    bandwidth: PerView[float] = 1.0,
     random_state: Seed = 0,
     rng: Seed = None,
     n_jobs: int | None = None,
@@ -40,20 +44,34 @@ def neighbors(
     This replaces :func:`scanpy.pp.neighbors`. The search is exact up to 10,000 cells. Above, it
     measures its own recall on a sample and looks as widely as the data needs.
 
+    Several views of the cells, such as RNA and protein, give one joint graph. `n_pcs`, `metric`,
+    `metric_kwds`, `local_connectivity` and `bandwidth` may then be lists with an item for each view,
+    or dicts by view. A cell whose row in a view is all NaN, or that a modality lacks, is placed by its
+    other views.
+
     Parameters
     ----------
     adata
-        The cells.
+        The cells, as an AnnData or a MuData.
     n_neighbors
         The size of a neighbourhood, the cell itself included. Lowered, with a warning, to the number of cells.
     n_pcs
-        Use only the first so many columns of the representation. 0 means `X`.
+        Use only the first so many columns of the representation. 0 means `X`. With several views,
+        one number applies to each PCA.
     distances
         Precomputed distances, or their key in `obsp`: a full matrix, or a sparse one with each
-        cell's neighbours as the stored entries of its row.
+        cell's neighbours as the stored entries of its row. With several views, a dict of these by view.
     use_rep
         `"X"` or a key of `obsm`. By default `X` if it has at most 50 variables, and otherwise the
-        PCA, which is computed with a warning if it is missing.
+        PCA, which is computed with a warning if it is missing. A list names several views,
+        the anchor first; these may also be categorical columns of `obs` and distances in `obsp`. In a
+        MuData, `"rna"` is that modality's default and `"rna:X_pca"` any of its views; the default is
+        every modality, with RNA as the anchor.
+    combine
+        With several views, `"intersection"` joins cells that are near in all of them, `"union"` in any.
+    weights
+        How much each view counts. By default this is learned from how well the views agree, and a view
+        that does not agree at all is left out with a warning.
     knn, method
         Anything but the defaults asks for another kernel than UMAP's, which scanpy then computes.
     transformer
@@ -89,38 +107,50 @@ def neighbors(
     `obsp["distances"]` or `obsp[f"{key_added}_distances"]`
         The distances to each cell's `n_neighbors - 1` nearest other cells, nearest first.
     `uns["neighbors"]` or `uns[key_added]`
-        The parameters.
+        The parameters. With several views, `["sc_umapx"]["views"]` holds each one's weight and agreement.
+    `obs["view_agreement"]` or `obs[f"{key_added}_view_agreement"]`
+        With several views, how near a cell's neighbours in the anchor are in the other views: 1 if
+        identical, 0 if no nearer than any cell, NaN if the cell has no second view.
     """
     check_writable(adata, copy=copy)
-    _check_search(method, transformer, metric, knn=knn)
-    calibration = real_numbers(
-        local_connectivity=local_connectivity, bandwidth=bandwidth, set_op_mix_ratio=set_op_mix_ratio
-    )
+    _check_search(method, transformer, knn=knn)
+    check_combine(combine)
+    names = view_names(adata, use_rep, distances)
+    views = view_recipes(adata, names, n_pcs, metric, metric_kwds, local_connectivity, bandwidth, distances)
     recipe = Recipe(
         n_neighbors=whole_number("n_neighbors", n_neighbors, 2),
-        use_rep=use_rep,
-        n_pcs=None if n_pcs is None else whole_number("n_pcs", n_pcs, 0),
-        metric=Metric(metric or "euclidean", metric_kwds or {}),
-        calibration=Calibration(**calibration),
+        calibration=whole_calibration(local_connectivity, bandwidth, set_op_mix_ratio),
         seed=resolve_seed(random_state, rng),
         transformer=transformer,
         method=method,
         knn=knn,
     )
+    given_weights = None if weights is None else checked_weights(adata, [view.name for view in views], weights)
     changes = Changes()
     key = reserve_graph_key(adata, key_added, changes)
     with working(n_jobs) as workers:
-        if distances is None:
-            use_rep = "X" if use_rep is None and metric == PRECOMPUTED else use_rep
-            result = build_graph(choose_view(adata, use_rep, recipe.n_pcs, changes), recipe, workers)
+        if len(views) > 1:
+            if method != "umap" or transformer not in (None, "sklearn"):
+                raise ValueError("Several views need `method='umap'`, and `transformer` None or 'sklearn'.")
+            result = build_joint(adata, JointRecipe(views, recipe, combine, given_weights), changes, workers)[0]
         else:
-            recipe = replace(recipe, metric=Metric(metric or PRECOMPUTED))
-            result = graph_from_distances(*read_distances(adata, distances), adata.n_obs, recipe, workers)
+            result = _single(adata, views[0], recipe, changes, workers)
     write_graph(result, key, changes)
     return changes.commit(adata, copy=copy)
 
 
-def _check_search(method: str, transformer: Any, metric: Any, *, knn: bool) -> None:
+def _single(adata: AnnData, view: ViewRecipe, recipe: Recipe, changes: Changes, workers: Workers) -> GraphResult:
+    calibration = replace(view.calibration, set_op_mix_ratio=recipe.calibration.set_op_mix_ratio)
+    recipe = replace(recipe, n_pcs=view.n_pcs, metric=view.metric, calibration=calibration)
+    if view.distances is not None:
+        result = graph_from_distances(*read_distances(adata, view.distances), adata.n_obs, recipe, workers)
+        result.params.update(name_reps(adata, {}))
+        return result
+    use_rep = view.name or ("X" if view.metric.name == PRECOMPUTED else None)
+    return build_single(adata, replace(recipe, use_rep=use_rep), changes, workers)[0]
+
+
+def _check_search(method: str, transformer: Any, *, knn: bool) -> None:
     if method not in {"umap", "gauss", "jaccard"}:
         raise ValueError(f"`method` must be 'umap', 'gauss' or 'jaccard', not {method!r}.")
     if not knn and method != "gauss":
@@ -129,5 +159,3 @@ def _check_search(method: str, transformer: Any, metric: Any, *, knn: bool) -> N
         raise ValueError(
             f"`transformer` must be 'sklearn', 'pynndescent' or have `fit_transform`, not {transformer!r}."
         )
-    if not (metric is None or isinstance(metric, str) or callable(metric)):
-        raise TypeError(f"`metric` must be a name or a function, not {metric!r}.")

@@ -1,0 +1,54 @@
+"""Intersection and union of fuzzy sets of edges. Memberships are held as costs, -log(membership)."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Array, Floats, Graph
+from ..fuzzy import calibrate
+from ..symmetric import symmetrise
+from ..workers import Workers
+
+Combine = Literal["intersection", "union"]
+LN_2, ROOT_HALF = 0.6931471805599453, 0.7071067811865476
+
+
+def cost_of(memberships: Array) -> Array:
+    """Return -log to within 1e-9, from exactly rounded steps. libm's differs between CPUs."""
+    fraction, exponent = np.frexp(np.maximum(memberships, 1e-300, dtype=np.float64))
+    is_low = fraction < ROOT_HALF
+    fraction *= 1 + is_low
+    ratio = (fraction - 1) / (fraction + 1)
+    series, squared = np.zeros_like(ratio), ratio * ratio
+    for power in (9, 7, 5, 3, 1):
+        series = series * squared + 2 / power
+    return (is_low - exponent) * LN_2 - series * ratio
+
+
+def combine_graphs(graphs: list[Graph], weights: list[float], combine: Combine, floor: float) -> Graph:
+    """Return the joint cost of every edge that a graph of positive weight has. Their rows are sorted."""
+    top = max(weights)
+    used = [(graph, weight / top) for graph, weight in zip(graphs, weights, strict=True) if weight > 0]
+    patterns = [graph._replace(weights=np.ones_like(graph.weights)).to_csr() for graph, _ in used]
+    edges = sparse.csr_matrix(sum(patterns[1:], patterns[0]))
+    costs, either = np.zeros(edges.nnz), np.zeros(edges.nnz)
+    for (graph, weight), pattern in zip(used, patterns, strict=True):
+        is_its = (edges + pattern).data > edges.data
+        if combine == "union":
+            either[is_its] += (1 - either[is_its]) * weight * graph.weights.astype(np.float64)
+        else:
+            own = np.full(edges.nnz, cost_of(np.array([floor]))[0])
+            own[is_its] = cost_of(graph.weights)
+            costs += weight * own
+    costs = cost_of(either) if combine == "union" else costs
+    return Graph.from_csr(edges)._replace(weights=np.maximum(costs, 0).astype(np.float32))
+
+
+def reset_local_connectivity(costs: Graph, n_neighbors: int, workers: Workers) -> Graph:
+    """Give each cell's best edge the weight 1, make its weights sum to log2(k), and symmetrise."""
+    is_linked = np.diff(costs.indptr) > 0
+    lowest: Floats = np.zeros(costs.n_nodes, np.float32)
+    lowest[is_linked] = np.minimum.reduceat(costs.weights, costs.indptr[:-1][is_linked])
+    return symmetrise(calibrate(costs, lowest, math.log2(n_neighbors), workers), 1.0, workers)
