@@ -57,8 +57,8 @@ def current_graph(
             )
         key = reserve_graph_key(adata, key, changes)
         if is_mudata(adata) and len(adata.mod) > 1:
-            views = [ViewRecipe(name) for name in modality_names(adata)]
-            return _build_joint(adata, JointRecipe(views, Recipe(seed=seed)), key, changes, workers)
+            everything = [ViewRecipe(name) for name in modality_names(adata)]
+            return _build_joint(adata, JointRecipe(everything, Recipe(seed=seed)), key, changes, workers)
         return _build(adata, Recipe(seed=seed), key, changes, workers)
     graph = as_connectivities(adata.obsp[stored.connectivities_key], stored.slot, workers)
     as_stored = Current(graph, None, (), stored.distances_key and adata.obsp[stored.distances_key])

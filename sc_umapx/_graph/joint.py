@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -108,32 +109,46 @@ class Joint:
     def coordinates(self, cells: Ints | None = None, *, labels: bool = True) -> Floats:
         """Return the weighted views side by side, each of unit variance before; NaN where a cell lacks one."""
         cells = np.arange(len(self.spaces[0].present), dtype=np.int32) if cells is None else cells
-        used = [m for m in self._members() if m.weight > 0 and (labels or not m.space.is_label)]
+        used = [m for m in self.fusion.members if m.weight > 0 and (labels or not m.space.is_label)]
         joined = concatenate([member.space for member in used], [member.rate for member in used], cells)
         widths = [member.space.n_features for member in used]
         for member, end, width in zip(used, np.cumsum(widths), widths, strict=True):
             joined[~member.space.present[cells], end - width : end] = np.nan
         return joined
 
-    def neighbours(self, k: int, workers: Workers, queries: Sequence[Any] | None = None) -> Neighbours:
-        """Return each cell's joint neighbours, or those of new cells.
+    @cached_property
+    def fusion(self) -> Fusion:
+        """The views as the core searches them, the anchor first."""
+        parts = zip(self.spaces, self.weights, self.recipe.views, strict=True)
+        members = [Member(i, space, space, w, view.calibration) for i, (space, w, view) in enumerate(parts)]
+        members.sort(key=lambda member: member.number != self.anchor)
+        return Fusion(members, self.recipe.combine, self.recipe.whole.transformer == "sklearn")
 
-        `queries` has for each view None, or a matrix in which a cell that lacks the view is all NaN.
+    def query(self, matrices: Sequence[Any], k: int, workers: Workers) -> Neighbours:
+        """Return the joint neighbours of new cells. No cell's result depends on the others.
+
+        `matrices` has for each view None, or a matrix in which a cell that lacks the view is all NaN.
         """
-        order = sorted(range(len(self.spaces)), key=lambda view: view != self.anchor)
-        members, exact = self._members(), self.recipe.whole.transformer == "sklearn"
-        fusion = Fusion([members[view] for view in order], self.recipe.combine, exact)
-        if queries is None:
-            return fusion.neighbours(k, workers)
-        n_new = next(matrix.shape[0] for matrix in queries if matrix is not None)
-        placed = [_place(self.spaces[view], queries[view], n_new, workers) for view in order]
+        n_new = next(matrix.shape[0] for matrix in matrices if matrix is not None)
+        placed = [_place(member.space, matrices[member.number], n_new, workers) for member in self.fusion.members]
         if not (has_view := np.logical_or.reduce([space.present for space in placed])).all():
             raise ValueError(f"Row {has_view.argmin()} of the new cells has none of the views. Remove such cells.")
-        return fusion.neighbours(k, workers, placed)
+        return self.fusion.neighbours(k, workers, placed)
 
-    def _members(self) -> list[Member]:
-        parts = zip(self.spaces, self.weights, self.recipe.views, strict=True)
-        return [Member(space, space, weight, view.calibration) for space, weight, view in parts]
+    def graph(self, k: int, workers: Workers) -> GraphResult:
+        """Return the cells' own graph."""
+        return fuzzy_result(self.fusion.neighbours(k, workers), self.recipe.whole, workers)
+
+    def subset(self, cells: Ints, workers: Workers) -> "Joint":
+        """Return the views of some cells alone, under the same weights."""
+        sources = [source.subset(cells) for source in self.sources]
+        used = [view for view, source in enumerate(sources) if source.present.sum() > 1 or view == self.anchor]
+        sources, recipe = (
+            [sources[i] for i in used],
+            replace(self.recipe, views=[self.recipe.views[i] for i in used]),
+        )
+        weights = [self.weights[view] for view in used]
+        return Joint(recipe, sources, _spaces(sources, recipe, workers), weights, used.index(self.anchor))
 
 
 def _place(space: Space, matrix: Any, n_new: int, workers: Workers) -> Space:
@@ -196,7 +211,7 @@ def build_joint(data: Any, recipe: JointRecipe, changes: Changes, workers: Worke
     if recipe.weights is None:
         _warn_of_dropped(sources, evidence)
     joint = Joint(recipe, sources, spaces, evidence.weights, evidence.anchor)
-    result = fuzzy_result(joint.neighbours(k, workers), recipe.whole, workers)
+    result = joint.graph(k, workers)
     pairs = list(zip(sources, recipe.views, strict=True))
     whole_reps = {s.name: view.n_pcs for s, view in pairs if s.kind == "coordinates" and s.present.all()}
     result.params.update(name_reps(data, whole_reps))

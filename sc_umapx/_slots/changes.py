@@ -24,7 +24,7 @@ def own_record(record: Any, slot: str) -> dict[str, Any] | None:
     return own
 
 
-def check_writable(adata: Any, *, copy: bool) -> None:
+def check_writable(adata: Any, *, copy: bool, min_cells: int = 2) -> None:
     """Refuse, before any work, data that could not take the result."""
     if not (isinstance(adata, AnnData) or is_mudata(adata)):
         raise TypeError(
@@ -35,8 +35,8 @@ def check_writable(adata: Any, *, copy: bool) -> None:
     if adata.isbacked and (adata.is_view or copy):
         problem = "A view of a backed AnnData is read-only" if adata.is_view else "A backed AnnData has no copy"
         raise ValueError(f"{problem}. Load it with `.to_memory()`, or leave `X` on disk with {WITHOUT_X}.")
-    if adata.n_obs < 2:
-        raise ValueError(f"Neighbours need at least 2 cells, and `n_obs` is {adata.n_obs}.")
+    if adata.n_obs < min_cells:
+        raise ValueError(f"Neighbours need at least {min_cells} cells, and `n_obs` is {adata.n_obs}.")
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The views of a joint graph, wherever they lie: coordinates, labels or distances, and who has them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,14 +20,18 @@ Kind = Literal["coordinates", "labels", "distances"]
 
 @dataclass(frozen=True)
 class Source:
-    """A view's values in the order of the cells. Labels are codes into `categories`, -1 if unknown."""
+    """A view's values in the order of the cells. Labels are codes, -1 if unknown."""
 
     name: str
     slot: str
     kind: Kind
     values: Any
     present: Array
-    categories: pd.Index | None = None
+
+    def subset(self, cells: Array) -> "Source":
+        """Return the view of some cells alone."""
+        values = self.values[cells][:, cells] if self.kind == "distances" else self.values[cells]
+        return replace(self, values=values, present=self.present[cells])
 
 
 def kind_of(data: Any, name: str) -> Kind | None:
@@ -81,10 +85,10 @@ def _label_source(name: str, slot: str, column: pd.Series, n_cells: int, positio
         )
     # Codes follow the sorted names, so neither the categories' order nor saving to a file changes them.
     own_codes, names = pd.factorize(column)
-    ranks, categories = pd.factorize(np.array([str(label) for label in names], object), sort=True)
+    ranks = pd.factorize(np.array([str(label) for label in names], object), sort=True)[0]
     codes = np.full(n_cells, -1, np.int32)
     codes[slice(None) if positions is None else positions] = np.append(ranks, -1)[own_codes]
-    return Source(name, slot, "labels", codes, codes >= 0, pd.Index(categories))
+    return Source(name, slot, "labels", codes, codes >= 0)
 
 
 def _measured_rows(matrix: Any, slot: str, workers: Workers) -> Array:

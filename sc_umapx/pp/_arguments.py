@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from ..core.fuzzy import Calibration
 from ..core.search.nearest import Metric
 
 Value = TypeVar("Value")
-PerView = Value | Sequence[Value] | Mapping[str, Value]
+PerView: TypeAlias = Value | Sequence[Value] | Mapping[str, Value]
 LISTS = (list, tuple, np.ndarray, pd.Index)
 
 

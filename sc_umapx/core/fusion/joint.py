@@ -1,6 +1,6 @@
 """Each cell's nearest neighbours over several views, among the cells themselves or for new cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ BLOCK = 2048
 class Member:
     """A view's part in a fusion: its cells, the cells that ask for neighbours, and its settings."""
 
+    number: int
     space: Space
     asking: Space
     weight: float
@@ -38,6 +39,8 @@ class Fusion:
     members: list[Member]
     combine: Combine = "intersection"
     exact: bool = False
+    # What searches for new cells have worked out, so that further blocks of them cost little.
+    kept: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def neighbours(self, k: int, workers: Workers, queries: list[Space] | None = None) -> Neighbours:
         """Return the `k` nearest cells of every cell, or of new cells, which `Space.place` gives.
@@ -54,7 +57,8 @@ class Fusion:
         for views, (rows, is_first) in sorted(_steps(members).items(), key=lambda step: len(step[0])):
             chosen = [members[view] for view in views]
             is_among = np.logical_and.reduce([member.space.present for member in chosen])
-            search = _Search(np.flatnonzero(is_among).astype(np.int32), rows, queries is None, self.exact, workers)
+            cells, kept = np.flatnonzero(is_among).astype(np.int32), self.kept.setdefault(views, {})
+            search = _Search(cells, rows, queries is None, self.exact, workers, kept)
             if len(search.cells) > search.is_own:
                 found = (_union if self.combine == "union" and len(views) > 1 else _intersection)(
                     chosen, search, k
@@ -117,6 +121,7 @@ class _Search:
     is_own: bool
     exact: bool
     workers: Workers
+    kept: dict[Any, Any]
 
 
 def _intersection(members: list[Member], search: _Search, k: int) -> Neighbours:
@@ -128,7 +133,11 @@ def _intersection(members: list[Member], search: _Search, k: int) -> Neighbours:
     wanted = k if is_plain else max(MIN_CANDIDATES, CANDIDATES_PER_NEIGHBOUR * k)
     k, wanted = (min(count, len(cells) - search.is_own) for count in (k, wanted))
     spaces, asking = [member.space for member in members], [member.asking for member in members]
-    index = Index.build(concatenate(spaces, rates, cells), "euclidean", wanted, workers, exact=search.exact)
+    kept, key = {} if search.is_own else search.kept, (wanted, *(member.number for member in members))
+    if key not in kept:
+        built = Index.build(concatenate(spaces, rates, cells), "euclidean", wanted, workers, exact=search.exact)
+        kept[key] = built, np.full((len(members), len(spaces[0].present)), np.nan, np.float32)
+    index, their_radii = kept[key]
 
     def ask(cells_of: list[Space], some: Ints) -> Neighbours:
         return index.query(concatenate(cells_of, rates, some), workers)
@@ -144,13 +153,15 @@ def _intersection(members: list[Member], search: _Search, k: int) -> Neighbours:
         apart, radii = _measure(
             members, asking, askers, candidates := _with_listed(asking, askers, candidates, cells), workers
         )
-        their_radii = np.zeros((len(members), len(spaces[0].present)), np.float32)
-        if search.is_own:
+        if is_alone:
+            radii[:] = their_radii[:] = 0
+        elif search.is_own:
             their_radii[:, cells] = radii
-        elif not is_alone:
-            met = np.unique(candidates)
-            their_radii[:, met] = _measure(members, spaces, met, cells[ask(spaces, met).indices], workers)[1]
-        found = _rank(candidates, apart, radii * (not is_alone), their_radii * (not is_alone), rates, k, workers)
+        elif len(met := np.unique(candidates[np.isnan(their_radii[-1].take(candidates))])):
+            theirs = cells[ask(spaces, met).indices]
+            theirs = np.where(theirs == met[:, None], theirs[:, -1:], theirs)  # each finds itself
+            their_radii[:, met] = _measure(members, spaces, met, theirs, workers)[1]
+        found = _rank(candidates, apart, radii, their_radii, rates, k, workers)
     if not search.is_own or np.array_equal(rows, cells):
         return found
     places = np.searchsorted(cells, rows)

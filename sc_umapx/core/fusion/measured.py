@@ -6,7 +6,6 @@ factorisation). Those find candidates, which the true distances then rank.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +15,7 @@ from ..search import rows as known
 from ..search.nearest import MAX_DENSE_COLUMNS, MAX_DENSE_VALUES, Matrix, Metric
 from ..simd import LANES
 from ..workers import Workers
-from .space import Measure, Space, coordinate_space, point_distances, sample_of
+from .space import Measure, Space, coordinate_space, no_projection, point_distances, sample_of
 
 # Euclidean distances of up to so many dimensions are recovered exactly.
 MAX_AXES = 64
@@ -62,7 +61,7 @@ def distance_space(distances: Matrix, present: Array, k: int, workers: Workers) 
     else:
         listed = known.from_blocks(distances.__getitem__, len(present), k, workers).indices
         points, pivots = _pivot_points(lambda cell: _capped(distances[cells[cell], cells]))
-    space = Space.fit(distances, present, points, _no_projection, max(1, len(pivots) - 1))
+    space = Space.fit(distances, present, points, no_projection, max(1, len(pivots) - 1))
     farthest = distances.max(axis=1).toarray().ravel() if sparse.issparse(distances) else None
 
     def measure(_: Matrix, rows: Ints, __: Matrix, others: Ints) -> Array:
@@ -76,10 +75,6 @@ def distance_space(distances: Matrix, present: Array, k: int, workers: Workers) 
         return np.where(is_stored[at].toarray(), block[at].toarray(), np.maximum(guess, farthest[rows, None]))
 
     return replace(_measured(space, measure), listed=listed)
-
-
-def _no_projection(values: Any, workers: Workers) -> Floats:
-    raise ValueError("New cells have no place in a view of precomputed distances.")
 
 
 def _measured(space: Space, measure: Measure) -> Space:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -47,12 +48,8 @@ class Space:
     def fit(cls, values: Any, present: Array, points: Floats, project: Project, n_features: int) -> Self:
         """Scale `points`, which `project` made of the present cells, in place."""
         scale = _scale_of(points)
-
-        def scaled(rows: Any, workers: Workers) -> Floats:
-            return project(rows, workers) * np.float32(1 / scale)
-
         points *= np.float32(1 / scale)
-        return cls(_spread(points, present), n_features, present, values, scaled, scale)
+        return cls(_spread(points, present), n_features, present, values, partial(_scaled, project, scale), scale)
 
     def place(self, values: Any, present: Array, workers: Workers) -> Self:
         """Return new cells in this space."""
@@ -70,10 +67,7 @@ def coordinate_space(matrix: Any, present: Array, metric: str, workers: Workers)
     """Return the space of a dense matrix under one of the search's own metrics."""
     rows = _present_rows(matrix, present)
     frame = Frame.fit(rows, metric, workers)
-
-    def project(values: Any, workers: Workers) -> Floats:
-        return frame.apply(values.toarray() if sparse.issparse(values) else values, workers)
-
+    project = partial(_framed, frame)
     space = Space.fit(matrix, present, project(rows, workers), project, frame.n_features)
     return replace(space, scale=float(np.ldexp(space.scale, -frame.exponent)))
 
@@ -85,7 +79,7 @@ def label_space(codes: Ints) -> Space:
     corners = np.zeros((n_labels, round_up(n_axes, LANES)), np.float32)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (n_labels, n_axes))
     corners[:, :n_axes] = np.eye(n_labels) if n_labels == n_axes else signs / np.sqrt(n_axes)
-    space = Space.fit(codes, present, corners[codes[present]], lambda rows, _: corners[rows], n_axes)
+    space = Space.fit(codes, present, corners[codes[present]], no_projection, n_axes)
     return replace(space, is_label=True)
 
 
@@ -139,6 +133,19 @@ def _measure_pairs(left: Floats, rows: Ints, right: Floats, others: Ints, square
         for j in range(others.shape[1]):
             prefetch_row(right, others[ahead, j])
             squared[i, j] = squared_distance(left, rows[i], right, others[i, j])
+
+
+def no_projection(values: Any, workers: Workers) -> Floats:
+    """Stand in as the projection of a view that has none."""
+    raise ValueError("New cells have no place in a view of labels or of precomputed distances.")
+
+
+def _framed(frame: Frame, values: Any, workers: Workers) -> Floats:
+    return frame.apply(values.toarray() if sparse.issparse(values) else values, workers)
+
+
+def _scaled(project: Project, scale: float, values: Any, workers: Workers) -> Floats:
+    return project(values, workers) * np.float32(1 / scale)
 
 
 def _present_rows(values: Any, present: Array) -> Any:
