@@ -1,6 +1,7 @@
 """Each cell's nearest neighbours over several views, among the cells themselves or for new cells."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
