@@ -1,12 +1,34 @@
-"""The space that an embedding lies in, as its record in `uns` names it."""
+"""What curved layouts and densMAP read and record, beyond a plain embedding."""
 
-from typing import get_args
+from dataclasses import asdict
+from typing import Any, get_args
 
+import numpy as np
 from anndata import AnnData
+from scipy import sparse
 
+from ..core.arrays import Array, Floats, Graph
 from ..core.geometry import Geometry, OutputMetric
+from ..core.layout.density import log_radii
+from ..core.layout.options import LayoutOptions
+from ..core.workers import Workers
 from .changes import own_record
 from .embeddings import EmbeddingKeys
+from .matrices import as_csr
+
+
+def describe_layout(options: LayoutOptions, geometry: Geometry) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the `params` of a layout and our own entries. Neither mentions what was not used."""
+    params, own = asdict(options), {}
+    if options.rewards_density:
+        params["densmap"] = True
+    else:
+        del params["dens_lambda"], params["dens_frac"]
+    if geometry.name == "euclidean":
+        del params["output_metric"]
+    else:
+        own["scale"] = geometry.scale
+    return params, own
 
 
 def read_geometry(adata: AnnData, obsm_key: str) -> Geometry:
@@ -19,3 +41,27 @@ def read_geometry(adata: AnnData, obsm_key: str) -> Geometry:
     if name not in get_args(OutputMetric):
         raise ValueError(f"`uns[{uns_key!r}]` names an unknown `output_metric`, {name!r}. Run `tl.umap` again.")
     return Geometry(name, float(own["scale"]))
+
+
+def check_start(init_pos: Any, start: str | Array, output_metric: OutputMetric) -> None:
+    """Refuse given positions that are not coordinates in the space."""
+    if isinstance(start, str) or output_metric == "euclidean":
+        return
+    if isinstance(init_pos, str) and init_pos == "paga":
+        raise ValueError(f"`init_pos='paga'` is a flat layout. Use 'multilevel' with {output_metric=}.")
+    if output_metric == "poincare" and (np.square(start).sum(axis=1) >= 1).any():
+        raise ValueError("`init_pos` has points outside the Poincaré disk. Scale them to norms below 1.")
+
+
+def read_radii(distances: Any, neighbors_key: str, workers: Workers) -> Floats:
+    """Return densMAP's `log_radii` from a graph's stored distances."""
+    slot = f"The distances of the graph {neighbors_key!r}"
+    if distances is None or not sparse.issparse(distances):
+        raise ValueError(
+            f"`densmap` needs each cell's distances to its neighbours, and the graph {neighbors_key!r} has no "
+            "sparse matrix of them in `obsp`. Run `pp.neighbors`, and pass its key as `neighbors_key`."
+        )
+    graph = Graph.from_csr(as_csr(distances, "obsp distances"))
+    if not graph.weights.min(initial=0) >= -1e-6:  # 1 - cos rounds to just below zero
+        raise ValueError(f"{slot} in `obsp` are negative or NaN. Run `pp.neighbors` again.")
+    return log_radii(graph, workers)

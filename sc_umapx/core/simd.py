@@ -387,3 +387,9 @@ def _dot_bytes(code: _Emitter, sums: Any, unsigned: Any, signed: Any) -> Any:
 # dot_bytes(sums, unsigned, signed) adds to each int32 lane the inner product of four bytes with four.
 # The unsigned bytes must be below 128, so that no CPU's 16-bit partial sums saturate.
 dot_bytes = _primitive(_widest)(_lanewise(_dot_bytes))
+
+
+@_primitive(Lanes(types.float32, 2))
+def pair(code: _Emitter) -> Any:
+    """pair(x, y): two vectors as one stack."""
+    return code.stack([code.vector(0), code.vector(1)])

@@ -1,6 +1,6 @@
-from dataclasses import asdict
 from typing import Any, Literal
 
+import numpy as np
 from anndata import AnnData
 
 from .._graph.current import current_graph
@@ -8,8 +8,10 @@ from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
 from .._slots.changes import Changes, check_writable
 from .._slots.embeddings import EmbeddingKeys, read_start, write_embedding
 from .._slots.graphs import DEFAULT_KEY
+from .._slots.spaces import check_start, describe_layout, read_radii
+from ..core.geometry import OutputMetric
 from ..core.layout.curve import fit_curve
-from ..core.layout.embed import embed
+from ..core.layout.embed import lay_out
 from ..core.layout.options import LayoutOptions
 
 
@@ -28,6 +30,10 @@ def umap(
     rng: Seed = None,
     a: float | None = None,
     b: float | None = None,
+    densmap: bool = False,
+    dens_lambda: float = 2.0,
+    dens_frac: float = 0.3,
+    output_metric: OutputMetric = "euclidean",
     method: Literal["umap"] = "umap",
     n_jobs: int | None = None,
     key_added: str | None = None,
@@ -52,7 +58,7 @@ def umap(
         The number of dimensions, up to 128.
     maxiter
         The number of epochs on the full graph. By default 60 to 200, more for fewer cells, after the
-        coarse levels; 300 from given positions, which have no coarse levels.
+        coarse levels; 300 from given positions, which have no coarse levels. `densmap` adds 200.
     alpha
         A factor on the step length.
     gamma
@@ -63,13 +69,24 @@ def umap(
         `"multilevel"` starts a coarse summary of the graph from the distances in the data.
         `"spectral"`, `"pca"` and `"random"` start that summary otherwise. All four are then turned to
         match the data's principal components. `"paga"`, a key of `obsm` or an array give each cell's
-        position, and keep their own orientation.
+        position, and keep their own orientation. In a curved space, they are that space's coordinates.
     random_state, rng
         The seed, under either name. It moves cells within the picture; the arrangement of the whole
         depends on it only under `init_pos="random"`.
     a, b
         The similarity 1 / (1 + a d^2b) in the embedding. Give both, or neither to fit them to
         `min_dist` and `spread`.
+    densmap
+        Keep local density as densMAP does, so that tight populations look tight and diffuse ones
+        diffuse. The density in the data is read from the graph's distances in `obsp`.
+    dens_lambda
+        The weight of density against UMAP's own cost, under `densmap`.
+    dens_frac
+        The share of the epochs, at the end, in which density counts.
+    output_metric
+        The space to lay the cells out in: `"euclidean"`, `"sphere"`, `"torus"` or `"poincare"`, the
+        hyperbolic disk. Draw the last three with :func:`~sc_umapx.pl.sphere`,
+        :func:`~sc_umapx.pl.torus` and :func:`~sc_umapx.pl.poincare`.
     method
         Only `"umap"`; there for scanpy's signature.
     n_jobs
@@ -86,7 +103,8 @@ def umap(
     None, or the copy. These slots are written, and those of :func:`~sc_umapx.pp.neighbors` if a graph was built:
 
     `obsm["X_umap"]` or `obsm[key_added]`
-        The coordinates, as float32.
+        The coordinates, as float32. On the sphere they are unit vectors, with `n_components + 1`
+        columns; on the torus, angles in [0, 2 pi); in the Poincaré disk, points of norm below 1.
     `uns["umap"]` or `uns[key_added]`
         The parameters; under `uns[f"{key_added}_umap"]` if another result has that key.
     """
@@ -97,7 +115,11 @@ def umap(
         raise ValueError("Give both `a` and `b`, or neither.")
     shape = real_numbers(min_dist=min_dist, spread=spread) if a is None else {}
     a, b = fit_curve(**shape) if shape else (a, b)
+    if not isinstance(densmap, bool | np.bool_):
+        raise TypeError(f"`densmap` must be True or False, not {densmap!r}. Its weight is `dens_lambda`.")
     options = LayoutOptions(
+        output_metric=output_metric,
+        **(real_numbers(dens_lambda=dens_lambda, dens_frac=dens_frac) if densmap else {}),
         n_components=whole_number("n_components", n_components, 1),
         maxiter=None if maxiter is None else whole_number("maxiter", maxiter, 0),
         **real_numbers(a=a, b=b, alpha=alpha, gamma=gamma, negative_sample_rate=negative_sample_rate),
@@ -105,7 +127,8 @@ def umap(
     seed, neighbors_key = resolve_seed(random_state, rng), neighbors_key or DEFAULT_KEY
     keys, changes = EmbeddingKeys.of(adata, key_added), Changes()
     with working(n_jobs) as workers:
-        start = read_start(adata, init_pos, options.n_components, seed, workers)
+        start = read_start(adata, init_pos, options.n_columns, seed, workers)
+        check_start(init_pos, start, output_metric)
         current = current_graph(adata, neighbors_key, seed, changes, workers)
         if keys.obsm in current.use_reps:
             raise ValueError(
@@ -115,7 +138,9 @@ def umap(
             raise ValueError(
                 "`init_pos='pca'` needs the representation that the graph was built from. Use 'spectral'."
             )
-        positions = embed(current.graph, start, current.coordinates, options, seed, workers)
-    params = asdict(options) | shape | {"random_state": seed}
-    write_embedding(adata, keys, positions, params, {"neighbors_key": neighbors_key}, changes)
+        radii = read_radii(current.distances, neighbors_key, workers) if options.rewards_density else None
+        positions, geometry = lay_out(current.graph, start, current.coordinates, options, seed, workers, radii)
+    params, own = describe_layout(options, geometry)
+    params |= shape | {"random_state": seed}
+    write_embedding(adata, keys, positions, params, own | {"neighbors_key": neighbors_key}, changes)
     return changes.commit(adata, copy=copy)

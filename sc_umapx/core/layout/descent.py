@@ -16,8 +16,10 @@ from ..arrays import Floats, Graph, Ints, aligned_zeros, round_up
 from ..jit import kernel
 from ..simd import LANES
 from ..workers import Workers
+from .density import Density
 from .edges import Edges, interleave, visiting_order
 from .forces import attraction, repulsion
+from .spaces import Flat, Space, moved, separation
 
 # Adam's forgetting rates. Long memories average out more noise, and overshoot more.
 FORGET_MOMENTUM, FORGET_POWER = 0.3, 0.1
@@ -38,6 +40,7 @@ class Phase:
     b: float
     repulsion: float  # the weight of a cell's mean repulsion against its mean attraction
     n_negatives: int
+    density: float = 0.0  # the weight of densMAP's reward
 
 
 class Epoch(NamedTuple):
@@ -76,11 +79,19 @@ class Motion(NamedTuple):
         motion.before[: len(positions)] = positions
         return motion
 
-    def advance(self, edges: Edges, partners: Floats, pool: Floats, epoch: Epoch, workers: Workers) -> "Motion":
+    def advance(
+        self,
+        edges: Edges,
+        partners: Floats,
+        pool: Floats,
+        epoch: Epoch,
+        workers: Workers,
+        space: Space | None = None,
+    ) -> "Motion":
         """Run one epoch, in which `edges` pull towards rows of `partners` and rows of `pool` push."""
-        axes = (0,) * pool.shape[1]
+        space = space or Flat((0,) * pool.shape[1])
         workers.ranges(
-            partial(_move_blocks, edges, partners, pool, epoch, self, axes), len(self.power) // LANES, GRAIN
+            partial(_move_blocks, edges, partners, pool, epoch, self, space), len(self.power) // LANES, GRAIN
         )
         return Motion(self.after, self.before, self.momentum, self.power)
 
@@ -94,21 +105,48 @@ def descend(
     seed: int,
     workers: Workers,
     on_epoch: Callable[[], None],
+    space: Space,
+    radii: Floats | None = None,
 ) -> Floats:
-    """Return the positions after `phases`. Nodes repel as often as they stand in `repellers`."""
+    """Return the positions after `phases`. Nodes repel as often as they stand in `repellers`.
+
+    `radii` are the data's `log_radii`, for the phases that reward density.
+    """
     order = visiting_order(start, np.diff(graph.indptr).astype(np.int32), workers)
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order), dtype=np.int32)
     edges = interleave(graph, mass, order, rank, seed, workers)
+    density = None if radii is None else Density.of(edges, radii, mass, order)
     motion = Motion.starting_at(start.take(order, axis=0))
     rng = np.random.default_rng(seed)
     for phase in phases:
         pool = np.empty((max(POOL_SIZE, phase.n_negatives), start.shape[1]), np.float32)
         for number, epoch_seed in enumerate(rng.integers(2**62, size=phase.n_epochs).tolist()):
             _draw_pool(motion.before, repellers, rank, epoch_seed, pool)
-            motion = motion.advance(edges, motion.before, pool, Epoch.of(phase, number, epoch_seed), workers)
+            epoch, pulls = Epoch.of(phase, number, epoch_seed), edges
+            if density and phase.density:
+                pulls = density.reweighted(space, motion.before, epoch.b, phase.density, workers)
+            motion = motion.advance(pulls, motion.before, pool, epoch, workers, space)
             on_epoch()
     return motion.before.take(rank, axis=0)
+
+
+def displace(space: Space, positions: Floats, ways: Floats) -> Floats:
+    """Return where each cell's way leads it."""
+    if isinstance(space, Flat):  # spares the usual layout a kernel to compile
+        return positions + ways
+    motion = Motion.starting_at(positions)
+    motion.momentum[: len(ways)] = ways
+    _follow_momentum(space, motion)
+    return motion.after[: len(ways)]
+
+
+@kernel
+def _follow_momentum(space: Space, motion: Motion) -> None:
+    for first in range(0, len(motion.power), LANES):
+        here = simd.load_points(motion.before, first, space.axes)
+        way = simd.load_points(motion.momentum, first, space.axes)
+        simd.store_points(motion.after, first, moved(space, here, way, 1.0))
 
 
 @kernel
@@ -126,29 +164,28 @@ def _move_blocks(
     pool: Floats,
     epoch: Epoch,
     motion: Motion,
-    axes: tuple[int, ...],
+    space: Space,
     start: int,
     stop: int,
 ) -> None:
+    axes = space.axes
     for block in range(start, stop):
         first = block * LANES
         here = simd.load_points(motion.before, first, axes)
         pull = push = simd.zeros_like(here)
         for row in range(edges.first_row[block], edges.first_row[block + 1]):
-            towards = simd.gather_points(partners, edges.targets, row, axes) - here
-            strength = attraction(simd.dot(towards, towards), simd.load(edges.weights, row), epoch.b)
-            pull = simd.fma(towards, strength, pull)
+            towards, squared = separation(space, here, simd.gather_points(partners, edges.targets, row, axes))
+            pull = simd.fma(towards, attraction(squared, simd.load(edges.weights, row), epoch.b), pull)
         drawn = approx.scramble(block, epoch.seed) * (len(pool) - epoch.n_negatives + 1) >> 32
         for other in range(drawn, drawn + epoch.n_negatives):
-            away = here - simd.splat_point(pool, other, axes)
-            push = simd.fma(away, repulsion(simd.dot(away, away), epoch.b), push)
-        force = simd.fma(push, epoch.repulsion, pull)
+            towards, squared = separation(space, here, simd.splat_point(pool, other, axes))
+            push = simd.fma(towards, repulsion(squared, epoch.b), push)
+        force = simd.fma(push, -epoch.repulsion, pull)
 
         momentum, power = simd.load_points(motion.momentum, first, axes), simd.load(motion.power, first)
         momentum = simd.fma(force - momentum, epoch.forget_momentum, momentum)
         power = simd.fma(simd.dot(force, force) - power, epoch.forget_power, power)
         simd.store_points(motion.momentum, first, momentum)
         simd.store(motion.power, first, power)
-        simd.store_points(
-            motion.after, first, simd.fma(momentum, epoch.step / (simd.sqrt(power) + FAINT_FORCE), here)
-        )
+        length = epoch.step / (simd.sqrt(power) + FAINT_FORCE)
+        simd.store_points(motion.after, first, moved(space, here, momentum, length))

@@ -6,13 +6,16 @@ from itertools import accumulate
 import numpy as np
 
 from ..arrays import Array, Floats, Graph, Ints
+from ..geometry import Geometry
 from ..linalg import best_rotation, matmul, principal_scores
 from ..workers import Workers
 from .coarsen import Level, coarsen
 from .components import label_components, separate
-from .descent import Phase, descend
+from .descent import Phase, descend, displace
 from .options import LayoutOptions
+from .spaces import Disk, Flat, Space
 from .start import Coordinates, NamedStart, Summary, given_start, named_start
+from .wrap import given_curved_start, named_curved_start
 
 # The coarsest summary has a node per so many cells, within these bounds. More nodes keep more of
 # the data's distances, at quadratic cost.
@@ -30,6 +33,19 @@ def embed(
     workers: Workers,
 ) -> Floats:
     """Lay out a symmetric graph with sorted rows, from a named start or from given positions."""
+    return lay_out(graph, start, coordinates, options, seed, workers)[0]
+
+
+def lay_out(
+    graph: Graph,
+    start: NamedStart | Array,
+    coordinates: Coordinates | None,
+    options: LayoutOptions,
+    seed: int,
+    workers: Workers,
+    radii: Floats | None = None,
+) -> tuple[Floats, Geometry]:
+    """Return what `embed` does, and the space that it lies in. densMAP needs the data's `log_radii`."""
     levels = [Level.finest(graph, workers)]
     if isinstance(start, str):
         levels = coarsen(levels[0], min(max(graph.n_nodes // CELLS_PER_NODE, MIN_NODES), MAX_NODES), workers)
@@ -39,22 +55,37 @@ def embed(
     plan = [options.fine_phases(graph.n_nodes, has_summaries=len(levels) > 1)]
     plan += [[options.coarse_phase(is_coarsest=level is levels[-1])] for level in levels[1:]]
 
+    space: Space = Flat((0,) * options.n_components)
+    summary, is_flat = None, options.output_metric == "euclidean"
     if isinstance(start, str):
         summary = Summary.of(levels[-1], owners[-1], coordinates, options.n_components)
-        positions = named_start(start, summary, options.n_components, seed, workers)
-        positions = _orient(_refine(levels, owners, plan, positions, seed, workers), owners[-1], summary, workers)
+        if is_flat:
+            positions = named_start(start, summary, options.n_components, seed, workers)
+        else:
+            space, positions = named_curved_start(start, summary, options, seed, workers)
+    elif is_flat:
+        positions = given_start(start / options.unit)
     else:
-        positions = _refine(levels, owners, plan, given_start(start / options.unit), seed, workers)
+        space, positions = given_curved_start(start, options)
+    positions = _refine(levels, owners, plan, space, positions, radii, seed, workers)
+
+    if not isinstance(space, Flat):
+        positions = space.centred(positions) if summary and isinstance(space, Disk) else positions
+        return space.to_stored(positions), Geometry(options.output_metric, space.size * options.unit)
+    if summary:
+        positions = _orient(positions, owners[-1], summary, workers)
     separate(positions, label_components(graph, is_symmetric=True))
     positions *= options.unit
-    return positions
+    return positions, Geometry()
 
 
 def _refine(
     levels: list[Level],
     owners: list[Ints],
     plan: list[list[Phase]],
+    space: Space,
     positions: Floats,
+    radii: Floats | None,
     seed: int,
     workers: Workers,
 ) -> Floats:
@@ -64,9 +95,18 @@ def _refine(
         level, depth = levels.pop(), len(levels)
         level_seed = depth or seed
         jitter = np.random.default_rng(level_seed).random(positions.shape, np.float32) - np.float32(0.5)
-        start = positions + JITTER * jitter
+        start = displace(space, positions, JITTER * jitter)
         positions = descend(
-            level.graph, level.mass, owners[depth], start, plan[depth], level_seed, workers, ticker(level)
+            level.graph,
+            level.mass,
+            owners[depth],
+            start,
+            plan[depth],
+            level_seed,
+            workers,
+            ticker(level),
+            space,
+            None if depth else radii,
         )
         if levels:
             positions = positions.take(level.parents, axis=0)

@@ -16,18 +16,19 @@ TINY = 1e-9
 
 
 @inline
-def _crossover(squared: Vector, b: float) -> Vector:
+def crossover(squared: Vector, b: float) -> Vector:
+    """Return t."""
     return approx.exp2(approx.log2(squared + TINY) * (1 - b))
 
 
 @inline
 def attraction(squared: Vector, weight: Vector, b: float) -> Vector:
     """Return `weight` times the derivative of -log q by s, over b."""
-    return weight / (squared + _crossover(squared, b))
+    return weight / (squared + crossover(squared, b))
 
 
 @inline
 def repulsion(squared: Vector, b: float) -> Vector:
     """Return the derivative of log(1 - q) by s, over b, with the pole cut off at CORE."""
-    crossover = _crossover(squared, b)
-    return crossover / (simd.maximum(squared, CORE) * (squared + crossover))
+    t = crossover(squared, b)
+    return t / (simd.maximum(squared, CORE) * (squared + t))

@@ -1,11 +1,13 @@
 """The layout's parameters, and the phases of descent that they imply."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..geometry import OutputMetric
 from .descent import Phase
+from .spaces import SPACES
 
 # First step lengths, in the units of the forces. Longer steps untangle more and keep less of the start.
 COARSEST_STEP, COARSE_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.33, 0.8
@@ -21,6 +23,8 @@ SAMPLES_PER_RATE, MAX_NEGATIVES = 3, 1024
 # neighbours close ranks, and the shapes that `min_dist` gives stay.
 SETTLING_SHARE, SETTLING_B, SETTLING_STEP, MAX_SETTLING_STEP = 1 / 6, 0.5, 2.0, 0.025
 MAX_SETTLING_EPOCHS = 10
+# densMAP's epochs start over with this step. Longer ones let clusters swell further, and outliers fly further.
+DENSITY_STEP, DENSITY_EXTRA_EPOCHS = 0.2, 200
 MAX_COMPONENTS = 128
 
 
@@ -35,13 +39,19 @@ class LayoutOptions:
     alpha: float = 1.0
     gamma: float = 1.0
     negative_sample_rate: float = 5
+    output_metric: OutputMetric = "euclidean"
+    dens_lambda: float = 0.0
+    dens_frac: float = 0.0
 
     def __post_init__(self) -> None:
         limits = {"a": (1e-12, 1e12), "b": (0.1, 4), "alpha": (1e-9, 1e3), "gamma": (0, 1e6)}
         limits |= {"negative_sample_rate": (0, 1e6), "n_components": (1, MAX_COMPONENTS)}
+        limits |= {"dens_lambda": (0, 1e3), "dens_frac": (0, 1)}
         for name, (low, high) in limits.items():
             if not low <= getattr(self, name) <= high:
                 raise ValueError(f"`{name}` must be between {low:g} and {high:g}, not {getattr(self, name)}.")
+        if self.output_metric not in (names := ["euclidean", *SPACES]):
+            raise ValueError(f"`output_metric` must be one of {names}, not {self.output_metric!r}.")
         if not 1e-12 < self.unit < 1e12:
             raise ValueError(
                 f"`a`={self.a} and `b`={self.b} put the layout beyond float32; choose `a` nearer to 1."
@@ -51,6 +61,16 @@ class LayoutOptions:
     def unit(self) -> float:
         """The distance at which the similarity is one half; the forces measure in it."""
         return float(f"{self.a ** (-0.5 / self.b):.6g}")
+
+    @property
+    def n_columns(self) -> int:
+        """The number of coordinates. A sphere needs one more than it has dimensions."""
+        return self.n_components + (self.output_metric == "sphere")
+
+    @property
+    def rewards_density(self) -> bool:
+        """Whether this is densMAP."""
+        return self.dens_lambda > 0 and self.dens_frac > 0
 
     def phase(self, n_epochs: int, first_step: float, extra_repulsion: float = 1.0) -> Phase:
         """Return a phase under UMAP's own forces."""
@@ -69,11 +89,15 @@ class LayoutOptions:
         n_epochs, step = SINGLE_LEVEL_EPOCHS, SINGLE_LEVEL_STEP
         if has_summaries:
             n_epochs, step = int(np.interp(n_cells, list(FINE_EPOCHS), list(FINE_EPOCHS.values()))), FINE_STEP
+        n_epochs += DENSITY_EXTRA_EPOCHS * self.rewards_density
         n_epochs = n_epochs if self.maxiter is None else self.maxiter
         n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS)
-        main = self.phase(n_epochs - n_settling, step)
+        n_dense = math.ceil((n_epochs - n_settling) * self.dens_frac) * self.rewards_density
+        main = self.phase(n_epochs - n_settling - n_dense, step)
+        dense = replace(self.phase(n_dense, DENSITY_STEP), density=self.dens_lambda)
         settling_step = min(self.alpha, 1) * min(SETTLING_STEP / math.sqrt(n_cells), MAX_SETTLING_STEP)
         return [
             main,
+            *([dense] if n_dense else []),
             Phase(n_settling, settling_step, min(self.b, SETTLING_B), main.repulsion / 2, main.n_negatives),
         ]

@@ -1,7 +1,7 @@
 """Where the coarsest summary of a graph starts. No named start but "random" depends on the seed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -54,6 +54,12 @@ class Summary:
         points = normalised(_centred(means, counts)).astype(np.float32)
         return cls(level, counts, points, principal_scores(points, counts, n_components))
 
+    def in_dimensions(self, n_components: int) -> "Summary":
+        """Return the summary with another number of principal components."""
+        if self.points is None:
+            return self
+        return replace(self, scores=principal_scores(self.points, self.counts, n_components))
+
 
 def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int, workers: Workers) -> Floats:
     """Return the positions of the summary's nodes."""
@@ -80,6 +86,12 @@ def given_start(positions: Array) -> Floats:
     centred = _centred(positions.astype(np.float64), counts)
     radius = _radius(normalised(centred), counts) * np.abs(centred).max()
     return (centred * (np.clip(radius, PLAIN_RADIUS, 8 * PLAIN_RADIUS) / (radius or 1))).astype(np.float32)
+
+
+def spread_of(positions: Array, counts: Array) -> tuple[Array, float]:
+    """Return weighted positions about their mean, and their root-mean-square radius."""
+    centred = _centred(positions, counts)
+    return centred, _radius(centred, counts)
 
 
 def _by_component(within: Array, summary: Summary, by_data: Floats | None) -> Floats:
@@ -113,7 +125,7 @@ def _radius(centred: Array, counts: Array) -> float:
 
 
 def _resized(positions: Array, counts: Array, radius: float) -> Floats:
-    centred = _centred(positions, counts)
-    centred /= _radius(centred, counts) or 1
+    centred, own_radius = spread_of(positions, counts)
+    centred /= own_radius or 1
     excess = (centred * centred).sum(axis=1, keepdims=True) / (MAX_OUTLIER * MAX_OUTLIER)
     return (centred * radius / np.sqrt(np.sqrt(1 + excess * excess))).astype(np.float32)
