@@ -1,1 +1,246 @@
-__all__: list[str] = []
+"""Layouts on the sphere, on the torus and in the Poincaré disk."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from .._slots.names import basis_key, read_basis
+from .._slots.spaces import read_geometry
+from ..core.arrays import Array
+from ..core.geometry import TURN
+from ._common import Axes, color_values, draw, finish, panels
+
+__all__ = ["poincare", "sphere", "torus"]
+
+Color = str | Sequence[str] | None
+Projection = Literal["2d", "3d"]
+
+GRID_STYLE = {"color": "0.85", "linewidth": 0.6, "zorder": -1}
+RIM_STYLE = {"color": "0.3", "linewidth": 0.8, "zorder": -1}
+# Points per curve of a grid.
+N_POINTS = 181
+# The doughnut's radius, in radii of its tube.
+DOUGHNUT = 2.5
+# Cells on a circle are scattered over a band so wide, or they would hide each other.
+BAND = 0.25
+
+_PARAMETERS = """adata
+        The cells.
+    basis
+        The key of the layout in `obsm`, with or without `X_`.
+    color
+        Columns of `obs` or variables; a panel for each.
+    ncols
+        Panels per row.
+    ax
+        Axes to draw in, one for each panel.
+    show
+        Show the figure, or return the axes. By default as `scanpy.settings.autoshow` says.
+    **kwargs
+        Passed to :func:`scanpy.pl.embedding`."""
+
+
+def _documented(function: Any) -> Any:
+    # Python 3.13 strips the indentation of docstrings.
+    parameters = (
+        _PARAMETERS if "    {parameters}" in (function.__doc__ or "") else _PARAMETERS.replace("\n    ", "\n")
+    )
+    function.__doc__ = (function.__doc__ or "").replace("{parameters}", parameters)
+    return function
+
+
+@_documented
+def sphere(
+    adata: Any,
+    basis: str = "umap",
+    *,
+    color: Color = None,
+    longitude: float = 0.0,
+    projection: Projection = "2d",
+    ncols: int = 4,
+    ax: Axes = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes:
+    """Draw a layout made with `output_metric="sphere"`, as a map of the world that keeps areas (Hammer's).
+
+    The left and right rims are the same meridian.
+
+    Parameters
+    ----------
+    {parameters}
+    longitude
+        The meridian in the middle of the map, in degrees. Change it to bring a cluster off the rim.
+    projection
+        `"3d"` draws the globe itself.
+
+    Returns
+    -------
+    None, or the axes if the figure is not shown.
+    """
+    points = _read(adata, basis, "sphere", (3,))
+    around = (np.arctan2(points[:, 1], points[:, 0]) - np.radians(longitude) + np.pi) % TURN - np.pi
+    up = np.arcsin(np.clip(points[:, 2], -1, 1))
+    chart = _globe if _is_solid(projection) else _hammer
+    grid = _grid(chart, np.linspace(-np.pi, np.pi, 13), np.linspace(-np.pi / 2, np.pi / 2, 7))
+    rim = [] if chart is _globe else [grid[0], grid[12]]
+    return _plot(adata, basis, chart(around, up), grid, rim, color, ncols, ax, show, kwargs)
+
+
+@_documented
+def torus(
+    adata: Any,
+    basis: str = "umap",
+    *,
+    color: Color = None,
+    shift: tuple[float, float] = (0.0, 0.0),
+    projection: Projection = "2d",
+    ncols: int = 4,
+    ax: Axes = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes:
+    """Draw a layout made with `output_metric="torus"`, as a square whose opposite sides are joined.
+
+    The grid marks quarter turns. A layout with one component is drawn as a ring, across which the
+    cells are scattered at random.
+
+    Parameters
+    ----------
+    {parameters}
+    shift
+        Degrees to add to the two angles. Change them to bring a cluster off the sides.
+    projection
+        `"3d"` rolls the square into a doughnut.
+
+    Returns
+    -------
+    None, or the axes if the figure is not shown.
+    """
+    angles, is_solid = _read(adata, basis, "torus", (1, 2)), _is_solid(projection)
+    if np.shape(shift) != (2,):
+        raise ValueError(f"`shift` must be two angles in degrees, not {shift!r}.")
+    angles, quarters = (angles + np.radians(shift)[: angles.shape[1]]) % TURN, np.linspace(0, TURN, 5)
+    if angles.shape[1] == 1:
+        radii = 1 - BAND * np.random.default_rng(0).random(len(angles))
+        positions, grid, rim = _polar(angles[:, 0], radii), _grid(_polar, quarters, np.array([1 - BAND, 1])), []
+    elif is_solid:
+        twelfths = np.linspace(0, TURN, 13)
+        positions, grid, rim = _doughnut(*angles.T), _grid(_doughnut, twelfths, twelfths[::2]), []
+    else:
+        positions, grid, rim = angles, _grid(_square, quarters, quarters), _grid(_square, *[quarters[::4]] * 2)
+    return _plot(adata, basis, positions, grid, rim, color, ncols, ax, show, kwargs)
+
+
+@_documented
+def poincare(
+    adata: Any,
+    basis: str = "umap",
+    *,
+    color: Color = None,
+    ncols: int = 4,
+    ax: Axes = None,
+    show: bool | None = None,
+    **kwargs: Any,
+) -> Axes:
+    """Draw a layout made with `output_metric="poincare"` inside the rim of its disk.
+
+    The rings are equally far apart in the disk's own distance, which shows how much it shrinks what
+    lies near the rim.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    None, or the axes if the figure is not shown.
+    """
+    points, around = _read(adata, basis, "poincare", (2,)), np.linspace(0, TURN, N_POINTS)
+    rings = [_polar(around, np.tanh(distance / 2)) for distance in range(1, 5)]
+    return _plot(adata, basis, points, rings, [_polar(around, 1)], color, ncols, ax, show, kwargs)
+
+
+def _read(adata: Any, basis: str, space: str, widths: tuple[int, ...]) -> Array:
+    key = basis_key(adata, basis)
+    if (found := read_geometry(adata, key).name) != space:
+        other = "sc.pl.embedding" if found == "euclidean" else f"pl.{found}"
+        raise ValueError(
+            f"`obsm[{key!r}]` was not laid out with `output_metric={space!r}`. "
+            f"Draw it with `{other}`, or run `tl.umap(adata, output_metric={space!r})`."
+        )
+    points = read_basis(adata, key).astype(np.float64)
+    if points.shape[1] not in widths:
+        raise ValueError(
+            f"`obsm[{key!r}]` has {points.shape[1]} columns, which `pl.{space}` cannot draw. "
+            "Run `tl.umap` with `n_components=2`."
+        )
+    return points
+
+
+def _is_solid(projection: str) -> bool:
+    if projection not in {"2d", "3d"}:
+        raise ValueError(f"`projection` must be '2d' or '3d', not {projection!r}.")
+    return projection == "3d"
+
+
+def _plot(
+    adata: Any,
+    basis: str,
+    positions: Array,
+    grid: list[Array],
+    rim: list[Array],
+    color: Color,
+    ncols: int,
+    ax: Axes,
+    show: bool | None,
+    kwargs: dict[str, Any],
+) -> Axes:
+    """Draw the cells over the curves that outline their space, which stand in for the frame."""
+    names = [color] if color is None or isinstance(color, str) else list(color) or [None]
+    colors = [None if name is None else color_values(adata, name, **kwargs) for name in names]
+    solid = {"projection": "3d"} if positions.shape[1] == 3 else {}
+    titles = kwargs.pop("title", None)
+    titles = [titles] * len(colors) if titles is None or isinstance(titles, str) else titles
+    if len(titles) != len(colors):
+        raise ValueError(f"`title` must be one text, or one for each of the {len(colors)} panels.")
+    axes = panels(len(colors), ncols=ncols, ax=ax, **solid)
+    if solid and not all(hasattr(panel, "zaxis") for panel in axes):
+        raise ValueError("`projection='3d'` needs `ax` made with `projection='3d'`.")
+    for panel, values, title in zip(axes, colors, titles, strict=True):
+        draw(
+            adata, positions, panel, color=values, basis=basis, title=title, **{"frameon": False} | solid | kwargs
+        )
+        for curves, style in ((grid, GRID_STYLE), (rim, RIM_STYLE)):
+            for curve in curves:
+                panel.plot(*curve.T, **style)
+        panel.set_aspect("equal")
+    return finish(axes, show)
+
+
+def _grid(chart: Callable[[Any, Any], Array], firsts: Array, seconds: Array) -> list[Array]:
+    """Return the curves along which a chart's first coordinate is constant, and then its second."""
+    along_first, along_second = (np.linspace(ticks[0], ticks[-1], N_POINTS) for ticks in (firsts, seconds))
+    return [chart(tick, along_second) for tick in firsts] + [chart(along_first, tick) for tick in seconds]
+
+
+def _square(*coordinates: Any) -> Array:
+    return np.stack(np.broadcast_arrays(*coordinates), axis=1)
+
+
+def _polar(angle: Any, radius: Any) -> Array:
+    return _square(radius * np.cos(angle), radius * np.sin(angle))
+
+
+def _hammer(longitude: Any, latitude: Any) -> Array:
+    scale = np.sqrt(1 + np.cos(latitude) * np.cos(longitude / 2))
+    return _square(2 * np.cos(latitude) * np.sin(longitude / 2) / scale, np.sin(latitude) / scale)
+
+
+def _globe(longitude: Any, latitude: Any) -> Array:
+    return _square(*_polar(longitude, np.cos(latitude)).T, np.sin(latitude))
+
+
+def _doughnut(around: Any, through: Any) -> Array:
+    return _square(*_polar(around, DOUGHNUT + np.cos(through)).T, np.sin(through))
