@@ -1,5 +1,6 @@
 """Each cell's nearest neighbours over several views, among the cells themselves or for new cells."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,32 +74,28 @@ class Fusion:
 
 def _steps(members: list[Member]) -> dict[tuple[int, ...], tuple[Ints, Array]]:
     """Return the sets of views to search, each with the cells that ask and whether it is their first."""
-    groups: list[tuple[tuple[int, ...], Array]] = [((), np.arange(len(members[0].asking.present), dtype=np.int32))]
+    n_asking = len(members[0].asking.present)
+    groups: list[tuple[tuple[int, ...], Array]] = [((), np.arange(n_asking))]
     for view, member in enumerate(members):
         split = [(views, rows, member.asking.present[rows]) for views, rows in groups]
         groups = [
             part for views, rows, has in split for part in (((*views, view), rows[has]), (views, rows[~has]))
         ]
         groups = [group for group in groups if len(group[1])]
-    steps: dict[tuple[int, ...], list[tuple[Array, bool]]] = {}
+    steps: dict[tuple[int, ...], Array] = defaultdict(lambda: np.zeros(n_asking, np.int8))
     for views, rows in groups:
         # A view without weight still places the cells that have no other. A label alone places none.
         placing = [view for view in views if not members[view].space.is_label]
         first = next((view for view in placing if members[view].weight > 0), placing[0])
         chain = (first, *(view for view in views if view != first and members[view].weight > 0))
-        is_among, is_first = members[first].space.present, True
+        is_among, turn = members[first].space.present, 1
         for length in range(1, len(chain) + 1):
-            following = members[chain[length]].space.present if length < len(chain) else False
-            if (is_among & ~np.asarray(following)).any():  # or else no neighbour would keep its slot
-                steps.setdefault(chain[:length], []).append((rows, is_first))
-                is_first = False
+            following = members[chain[length]].space.present if length < len(chain) else np.False_
+            if (is_among & ~following).any():  # or else no neighbour would keep its slot
+                steps[chain[:length]][rows], turn = turn, 2
             is_among = is_among & following
     return {
-        views: (
-            np.concatenate([rows for rows, _ in parts]),
-            np.concatenate([np.full(len(rows), is_first) for rows, is_first in parts]),
-        )
-        for views, parts in steps.items()
+        views: (np.flatnonzero(turns).astype(np.int32), turns[turns > 0] == 1) for views, turns in steps.items()
     }
 
 
