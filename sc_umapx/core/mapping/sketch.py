@@ -52,7 +52,7 @@ class Remoteness:
 
 
 def _squared_distances(points: Floats, frame: Frame, centres: Floats, axes: Array) -> Floats:
-    homes = nearest_centre(points, np.arange(len(points), dtype=np.int32), centres[:, : frame.n_features])
+    homes = nearest_centre(points, np.arange(len(points), dtype=np.int32), centres, frame.n_features, Workers())
     offsets = points - centres[homes]
     leading = np.square(matmul(offsets, axes))
     return np.stack([*(leading[:, :n].sum(axis=1) for n in LEADING_AXES), np.square(offsets).sum(axis=1)])
