@@ -34,6 +34,7 @@ def positions_of(wanted: pd.Index, present: pd.Index, slot: str) -> Array:
 def scale_mismatch(query: Matrix, reference: Matrix) -> str | None:
     """Say how samples of the same features are plainly on different scales, if they are."""
     ours, theirs = (dense(matrix).astype(np.float64) for matrix in (query, reference))
+    ours, theirs = (values[~np.isnan(values[:, 0])] for values in (ours, theirs))
     if not (ours.any() and theirs.any()):
         return None
     if min(np.count_nonzero(ours), np.count_nonzero(theirs)) >= MIN_VALUES:

@@ -19,7 +19,7 @@ from ..core.linalg import matmul
 from ..core.mapping.search import dense
 from ..core.search.nearest import Matrix
 from ..core.workers import Workers
-from .blocks import Source, over_blocks, spaced
+from .blocks import Stream, over_blocks, spaced
 from .features import N_SAMPLED_CELLS, positions_of, scale_mismatch
 
 # The share of the squared loadings that the query's genes must carry. Missing genes pull cells to the centre.
@@ -64,33 +64,37 @@ class Projection:
 
 def loadings_key(adata: AnnData, use_rep: str) -> str | None:
     """Return the `varm` key of a PCA's loadings, if it has any."""
-    names = ("PCs", "pca") if use_rep in PCA_KEYS else (use_rep,)
-    return next((name for name in names if name in adata.varm), None)
+    names = ("PCs", "pca") if use_rep in PCA_KEYS else (use_rep,) if use_rep in adata.obsm else ()
+    is_pca = use_rep in PCA_KEYS or "variance" in pca_record(adata, use_rep)
+    return next((name for name in names if is_pca and name in adata.varm), None)
 
 
-def project(source: Source, var: Any, reference: AnnData, use_rep: str, workers: Workers) -> Floats:
+def pca_record(adata: AnnData, use_rep: str) -> Any:
+    """Return what `uns` says of a PCA."""
+    return adata.uns.get("pca" if use_rep in PCA_KEYS else use_rep, {})
+
+
+def project(stream: Stream, var: Any, reference: AnnData, use_rep: str, workers: Workers) -> Floats:
     """Return the scores of the query's cells, whose genes `var` describes."""
-    loadings = dense(as_matrix(reference.varm[loadings_key(reference, use_rep)], "reference.varm"))
-    genes = np.flatnonzero(loadings.any(axis=1))
-    columns = positions_of(reference.var_names[genes], var.index, source.slot)
-    _check_shared(columns >= 0, loadings[genes], reference.var_names[genes], source.slot)
-    projection, seen = _recover(reference, use_rep, genes, loadings[genes].astype(np.float32))
-    source, is_shared = replace(source, columns=columns[columns >= 0]), columns >= 0
+    projection, seen, genes = recover(reference, use_rep, spaced(reference.n_obs, N_SAMPLED_CELLS))
+    columns = positions_of(reference.var_names[genes], var.index, stream.slot)
+    _check_shared(columns >= 0, projection.loadings, reference.var_names[genes], stream.slot)
+    stream, is_shared = replace(stream, columns=columns[columns >= 0]), columns >= 0
     projection = projection.on(is_shared, seen.mean(axis=0, dtype=np.float64))
-    if not source.n_cells:
-        return np.empty((0, loadings.shape[1]), np.float32)
+    if not stream.n_cells:
+        return np.empty((0, len(projection.offset)), np.float32)
 
-    ours, theirs = dense(source.sample(N_SAMPLED_CELLS)), seen[:, is_shared]
+    ours, theirs = dense(stream.sample(N_SAMPLED_CELLS)), seen[:, is_shared]
     if _is_scaled_alike(
-        ours, _scaling(var, source.columns), _scaling(reference.var, genes[is_shared]), projection
+        ours, _scaling(var, stream.columns), _scaling(reference.var, genes[is_shared]), projection
     ):
         projection = replace(projection, centre=0 * projection.centre, spread=np.ones_like(projection.spread))
     if mismatch := scale_mismatch(ours, _unscaled(theirs, projection)):
         raise ValueError(
-            f"`{source.slot}` {mismatch}. Normalise the query as the reference was, but do not scale it; "
+            f"`{stream.slot}` {mismatch}. Normalise the query as the reference was, but do not scale it; "
             "or name a `layer` that holds such values."
         )
-    return np.concatenate(over_blocks(projection, [source], "projection", workers))
+    return np.concatenate(over_blocks(projection, [stream], "projection", workers))
 
 
 def _check_shared(is_shared: Array, loadings: Array, names: Any, slot: str) -> None:
@@ -109,23 +113,24 @@ def _check_shared(is_shared: Array, loadings: Array, names: Any, slot: str) -> N
         warn(f"{finding} Missing genes count as the reference's mean.")
 
 
-def _recover(reference: AnnData, use_rep: str, genes: Array, loadings: Floats) -> tuple[Projection, Floats]:
-    """Return the projection of unscaled values, and a sample of the reference's cells as its PCA saw them."""
-    layer = reference.uns.get("pca" if use_rep in PCA_KEYS else use_rep, {}).get("params", {}).get("layer")
+def recover(reference: AnnData, use_rep: str, cells: Array) -> tuple[Projection, Floats, Array]:
+    """Return the projection of unscaled values, some `cells` as the PCA saw them, and the genes that it used."""
+    loadings = dense(as_matrix(reference.varm[loadings_key(reference, use_rep)], "reference.varm"))
+    genes = np.flatnonzero(loadings.any(axis=1))
+    layer = pca_record(reference, use_rep).get("params", {}).get("layer")
     slot = "reference.X" if layer is None else f"reference.layers[{layer!r}]"
     remedy = f"Compute the reference's PCA again, or give the query its own `{slot_of(use_rep)}` on the same axes."
     if not (has_x(reference) if layer is None else layer in reference.layers):
         raise KeyError(f"`{slot}` is missing, and projecting a query needs its mean and scale. {remedy}")
-    cells = spaced(reference.n_obs, N_SAMPLED_CELLS)
-    source = replace(Source.of(reference.X if layer is None else reference.layers[layer], slot), columns=genes)
-    values = dense(source.rows(cells)).astype(np.float32)
-    scores = dense(Source.of(reference.obsm[use_rep], f"reference.{slot_of(use_rep)}").rows(cells))
-    loadings = loadings[:, : scores.shape[1]]
+    stream = replace(Stream.of(reference.X if layer is None else reference.layers[layer], slot), columns=genes)
+    values = dense(stream.rows(cells)).astype(np.float32)
+    scores = dense(Stream.of(reference.obsm[use_rep], f"reference.{slot_of(use_rep)}").rows(cells))
+    loadings = loadings[genes, : scores.shape[1]].astype(np.float32)
     for projection, seen in _candidates(values, _scaling(reference.var, genes), loadings):
         errors = matmul(seen, loadings) - scores[:, : loadings.shape[1]].astype(np.float64)
         offset = errors.mean(axis=0)
         if (errors - offset).std() <= SCORE_TOLERANCE * (scores - scores.mean(axis=0)).std():
-            return replace(projection, offset=offset.astype(np.float32)), seen
+            return replace(projection, offset=offset.astype(np.float32)), seen, genes
     raise ValueError(
         f"`{slot}` and the loadings in `varm` do not give `reference.{slot_of(use_rep)}`: it was corrected "
         f"afterwards, or values or genes have changed. So they cannot project a query. {remedy}"

@@ -60,7 +60,7 @@ def query(
             f"The query's embedding has {mapped.shape[1]} columns and the reference's {fixed.shape[1]}. "
             "Name one map of at least 2 dimensions with `basis` and `reference_basis`."
         )
-    colors = [color] if color is None or isinstance(color, str) else list(color) or [None]
+    colors: Sequence[str | None] = [color] if color is None or isinstance(color, str) else list(color)
     axes = panels(len(colors), ncols=ncols, ax=ax)
     size = min(TOTAL_AREA / (len(fixed) + len(mapped)), MAX_DOT)
     for panel, name in zip(axes, colors, strict=True):

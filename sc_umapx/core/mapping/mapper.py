@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Neighbours
+from ..arrays import Array, Floats, Ints, Neighbours
 from ..fuzzy import Calibration, memberships
 from ..layout.edges import MAX_DEGREE
 from ..workers import Workers
 from .labels import Annotation
-from .novelty import Novelty
+from .novelty import Misfit, Novelty
 from .place import Placer
 from .search import Search, Views
 
@@ -48,9 +48,50 @@ class Mapped(NamedTuple):
         return Mapped(self.positions[rows], self.novelty[rows], [column[rows] for column in self.annotations])
 
 
-def n_to_find(n_neighbors: int, n_cells: int) -> int:
-    """Return the `k` that a mapper's search needs: one more than it uses, for a reference cell finds itself."""
-    return min(max(min(n_neighbors - 1, MAX_DEGREE), N_VOTERS) + 1, n_cells)
+@dataclass(frozen=True)
+class Target:
+    """What becomes of a cell's neighbours, however they were found."""
+
+    placer: Placer
+    annotations: Sequence[Annotation]
+    calibration: Calibration
+    n_neighbors: int
+
+    @property
+    def n_edges(self) -> int:
+        """How many reference cells pull at a new one."""
+        return min(self.n_neighbors - 1, MAX_DEGREE)
+
+    def n_to_find(self, n_cells: int) -> int:
+        """Return a search's `k`: one more than is used, since a reference cell finds itself."""
+        return min(max(self.n_edges, N_VOTERS) + 1, n_cells)
+
+    def place(self, found: Neighbours) -> Floats:
+        """Return positions."""
+        return self.placer.place(memberships(_first(found, self.n_edges), self.calibration, Workers()))
+
+    def annotate(self, voters: Neighbours) -> list[Array]:
+        """Return each annotation's values and their confidence."""
+        if not self.annotations:
+            return []
+        votes = memberships(voters, Calibration(), Workers()).weights.reshape(voters.indices.shape) + BASE_VOTE
+        shares = votes / votes.sum(axis=1, keepdims=True)
+        return [
+            column for annotation in self.annotations for column in annotation.transfer(voters.indices, shares)
+        ]
+
+    def nobody(self) -> Mapped:
+        """Return the results of no cells, with the shapes and types of any other."""
+        one = Neighbours(np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32))
+        return Mapped(self.place(one), one.distances[0], self.annotate(one)).take(np.arange(0))
+
+
+class Sample(NamedTuple):
+    """Reference cells, their values, and where that differs, the values that they would have as new cells."""
+
+    cells: Ints
+    views: Views
+    unseen: Views | None = None
 
 
 @dataclass(frozen=True)
@@ -58,30 +99,19 @@ class Mapper:
     """All that mapping needs of a reference. It can be pickled, and shared between threads."""
 
     search: Search
-    placer: Placer
-    annotations: Sequence[Annotation]
-    calibration: Calibration
-    n_edges: int
+    target: Target
     novelty: Novelty
 
     @classmethod
-    def build(
-        cls,
-        views: Views,
-        search: Search,
-        placer: Placer,
-        annotations: Sequence[Annotation],
-        calibration: Calibration,
-        n_neighbors: int,
-        workers: Workers,
-    ) -> Self:
-        """Calibrate on a sample of the reference's `views`, in which `search` finds `n_to_find` cells."""
-        n_cells = views[0].shape[0]
-        cells = np.sort(np.random.default_rng(0).choice(n_cells, min(n_cells, N_CALIBRATION_CELLS), replace=False))
-        sample = [view[cells] for view in views]
-        others = _without(_complete(search.nearest(sample, workers)), cells)
-        novelty = Novelty.calibrated(search.misfit(sample, _first(others, N_VOTERS)))
-        return cls(search, placer, annotations, calibration, min(n_neighbors - 1, MAX_DEGREE), novelty)
+    def build(cls, search: Search, target: Target, sample: Sample, workers: Workers) -> Self:
+        """Calibrate novelty on `sample`."""
+
+        def misfit(views: Views) -> Misfit:
+            others = _without(_complete(search.nearest(views, workers)), sample.cells)
+            return search.misfit(views, _first(others, N_VOTERS))
+
+        novelty = Novelty.calibrated(misfit(sample.views))
+        return cls(search, target, novelty if sample.unseen is None else novelty.against(misfit(sample.unseen)))
 
     def map(self, views: Views, workers: Workers) -> Mapped:
         """Map a block of at least one cell."""
@@ -96,14 +126,9 @@ class Mapper:
         return Mapped.joined(workers.map(finish, -(-len(found.indices) // BATCH)))
 
     def _finish(self, views: Views, found: Neighbours) -> Mapped:
-        edges = memberships(_first(found, self.n_edges), self.calibration, Workers())
         voters = _first(found, N_VOTERS)
-        annotations: list[Array] = []
-        if self.annotations:
-            votes = memberships(voters, Calibration(), Workers()).weights.reshape(voters.indices.shape) + BASE_VOTE
-            shares = votes / votes.sum(axis=1, keepdims=True)
-            annotations = [column for one in self.annotations for column in one.transfer(voters.indices, shares)]
-        return Mapped(self.placer.place(edges), self.novelty.rank(self.search.misfit(views, voters)), annotations)
+        novelty = self.novelty.rank(self.search.misfit(views, voters))
+        return Mapped(self.target.place(found), novelty, self.target.annotate(voters))
 
 
 def _complete(found: Neighbours) -> Neighbours:

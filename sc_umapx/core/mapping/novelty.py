@@ -5,7 +5,7 @@ the covariance of the reference's own offsets (Mahalanobis), where a step in a d
 reference never takes counts for most.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -77,11 +77,18 @@ class Novelty:
             squared /= np.maximum(1 - squared / n_cells, 1 / n_cells)
         return cls(whitening, floor, np.sort(squared / (own.spread + floor)))
 
+    def against(self, others: Misfit) -> Self:
+        """Return the same measure, ranked among other cells."""
+        return replace(self, scores=np.sort(self._scores(others)))
+
+    def _scores(self, misfit: Misfit) -> Array:
+        # Offsets grow where cells are sparse. Dividing their square by the spread forgives half of
+        # that; forgiving all would excuse any cell whose neighbours are outliers themselves.
+        return _squared_lengths(misfit.offsets, self.whitening) / (misfit.spread + self.floor)
+
     def rank(self, misfit: Misfit) -> Floats:
         """Return the share of reference cells that fit better. Beyond the worst of them it nears 1."""
-        # Offsets grow where cells are sparse. Dividing a length by the root of the spread forgives half
-        # of that; forgiving all would excuse any cell whose neighbours are outliers themselves.
-        scores = _squared_lengths(misfit.offsets, self.whitening) / (misfit.spread + self.floor)
+        scores = self._scores(misfit)
         worst = self.scores[-1]
         beyond = 1 - np.divide(worst, scores, out=np.ones_like(scores), where=scores > worst)
         return ((np.searchsorted(self.scores, scores) + beyond) / (len(self.scores) + 1)).astype(np.float32)

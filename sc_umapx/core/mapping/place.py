@@ -5,11 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats, Graph
+from ..arrays import Array, Floats, Graph
+from ..geometry import Geometry
 from ..jit import inline, kernel
-from ..layout.descent import Epoch, Motion, Phase
+from ..layout.descent import Epoch, Motion
 from ..layout.edges import interleave
 from ..layout.options import LayoutOptions
+from ..layout.spaces import SPACES, Curved
 from ..workers import Workers
 
 # Neighbours within this many of the forces' units of each other count as one cluster.
@@ -22,43 +24,51 @@ EXTRA_NEGATIVES = 2
 
 @dataclass(frozen=True)
 class Placer:
-    """The reference's positions in the forces' units, and each epoch's repellers among them."""
+    """The reference's positions as the forces see them, and each epoch's repellers among them."""
 
     positions: Floats
     unit: float
+    space: Curved | None
     epochs: list[Epoch]
     pools: list[Floats]
 
     @classmethod
-    def on(cls, stored: Floats, options: LayoutOptions) -> Self:
-        """Prepare to place cells on a map that was laid out under `options`."""
-        positions = np.ascontiguousarray(stored / np.float32(options.unit), np.float32)
+    def on(cls, stored: Array, options: LayoutOptions, geometry: Geometry, *, is_dense: bool = False) -> Self:
+        """Prepare to place cells on a map that was laid out under `options`, by densMAP if `is_dense`."""
+        space = None
+        if geometry.name == "euclidean":
+            positions = np.ascontiguousarray(stored / np.float32(options.unit), np.float32)
+        else:
+            space = SPACES[geometry.name].of(stored.shape[1], geometry.scale / options.unit)
+            positions = space.from_stored(stored)
+        # The phases that end a layout, but shorter. UMAP's main forces would undo densMAP's densities.
+        short = replace(options, maxiter=N_EPOCHS, dens_lambda=0.0)
+        phases = short.fine_phases(len(positions), has_summaries=True)[-1 if is_dense else 0 :]
         rng, epochs, pools = np.random.default_rng(0), [], []
-        for phase in _phases(options, len(positions)):
+        for phase in phases:
+            phase = replace(phase, n_negatives=phase.n_negatives * EXTRA_NEGATIVES)
             for number in range(phase.n_epochs):
                 epochs.append(Epoch.of(phase, number, 0))
                 # A pool of exactly this size leaves a cell's row no say in what repels it.
                 pools.append(positions[rng.integers(len(positions), size=phase.n_negatives)])
-        return cls(positions, options.unit, epochs, pools)
+        return cls(positions, options.unit, space, epochs, pools)
 
     def place(self, memberships: Graph) -> Floats:
-        """Return a position for each row of edges into the reference. Rows hold at most MAX_DEGREE."""
+        """Return a position for each row of edges into the reference, nearest first and at most MAX_DEGREE."""
         n_cells, alone = memberships.n_nodes, Workers()
-        start, mass = np.zeros((n_cells, self.positions.shape[1]), np.float32), np.empty(n_cells, np.float32)
-        _start_rows(memberships, self.positions, start, mass)
         # The reference's cells are copied edge by edge, so that every epoch finds them in the cache.
-        partners, slots = self.positions[memberships.indices], np.arange(len(memberships.indices), dtype=np.int32)
-        edges = interleave(memberships._replace(indices=slots), mass, slots[:n_cells], slots, 0, alone)
-        motion = Motion.starting_at(start)
+        partners = self.positions.take(memberships.indices, axis=0)
+        slots = np.arange(len(partners), dtype=np.int32)
+        graph = memberships._replace(indices=slots)
+        start, mass = np.zeros((n_cells, partners.shape[1]), np.float32), np.empty(n_cells, np.float32)
+        _start_rows(graph, partners, start, mass)
+        # In a curved space, a mean of coordinates need not lie between them.
+        motion = Motion.starting_at(start if self.space is None else partners[graph.indptr[:-1]])
+        edges = interleave(graph, mass, slots[:n_cells], slots, 0, alone)
         for epoch, pool in zip(self.epochs, self.pools, strict=True):
-            motion = motion.advance(edges, partners, pool, epoch, alone)
-        return motion.before[:n_cells] * np.float32(self.unit)
-
-
-def _phases(options: LayoutOptions, n_cells: int) -> list[Phase]:
-    """Return the phases that ended the reference's own layout, but shorter."""
-    main, settling = replace(options, maxiter=N_EPOCHS).fine_phases(n_cells, has_summaries=True)
-    return [replace(phase, n_negatives=phase.n_negatives * EXTRA_NEGATIVES) for phase in (main, settling)]
+            motion = motion.advance(edges, partners, pool, epoch, alone, self.space)
+        placed = motion.before[:n_cells]
+        return placed * np.float32(self.unit) if self.space is None else self.space.to_stored(placed)
 
 
 @kernel

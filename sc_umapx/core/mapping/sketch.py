@@ -16,13 +16,13 @@ from ..search.partition import nearest_centre, partition
 from ..workers import Workers
 from .search import Views, dense
 
-N_PILOTS, N_CENTRES = 32_768, 128
+N_PILOTS, N_CENTRES = 32_768, 256
 # Noise fills all dimensions and types mostly the leading ones, so distance is measured along so many
 # leading axes as well as in full. The most unusual of them counts.
 LEADING_AXES = (4, 12)
 # The share of a sketch that is drawn uniformly, which keeps the common types' shapes and proportions.
 UNIFORM_SHARE = 0.5
-GRAIN = 2048
+BATCH = 4096
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,21 @@ def _squared_distances(points: Floats, frame: Frame, centres: Floats, axes: Arra
 
 
 def tails(models: list[Remoteness], views: Views, workers: Workers) -> Floats:
-    """Return each cell's smallest tail in any view."""
+    """Return each cell's smallest tail in any view. A row of NaN is a cell that lacks the view."""
 
     def of_range(start: int, stop: int) -> Floats:
-        return np.min([m.tail(dense(view[start:stop])) for m, view in zip(models, views, strict=True)], axis=0)
+        smallest = np.ones(stop - start, np.float32)
+        for model, view in zip(models, views, strict=True):
+            matrix = dense(view[start:stop])
+            if (is_present := ~np.isnan(matrix[:, 0])).any():
+                rows = slice(None) if is_present.all() else is_present
+                smallest[rows] = np.minimum(smallest[rows], model.tail(matrix[rows]))
+        return smallest
 
-    return np.concatenate(workers.ranges(of_range, views[0].shape[0], GRAIN))
+    n_cells = views[0].shape[0]
+    return np.concatenate(
+        workers.map(lambda i: of_range(i * BATCH, min((i + 1) * BATCH, n_cells)), -(-n_cells // BATCH))
+    )
 
 
 def draw(tail: Floats, size: int, seed: int) -> Ints:
