@@ -14,6 +14,7 @@ from ..core.layout.options import LayoutOptions
 from ..core.workers import Workers
 from .changes import own_record
 from .embeddings import EmbeddingKeys
+from .graphs import obsp_keys
 from .matrices import as_csr
 
 
@@ -55,13 +56,13 @@ def check_start(init_pos: Any, start: str | Array, output_metric: OutputMetric) 
 
 def read_radii(distances: Any, neighbors_key: str, workers: Workers) -> Floats:
     """Return densMAP's `log_radii` from a graph's stored distances."""
-    slot = f"The distances of the graph {neighbors_key!r}"
-    if distances is None or not sparse.issparse(distances):
+    if not sparse.issparse(distances):
         raise ValueError(
             f"`densmap` needs each cell's distances to its neighbours, and the graph {neighbors_key!r} has no "
             "sparse matrix of them in `obsp`. Run `pp.neighbors`, and pass its key as `neighbors_key`."
         )
-    graph = Graph.from_csr(as_csr(distances, "obsp distances"))
+    slot = f"obsp[{obsp_keys(neighbors_key)[1]!r}]"
+    graph = Graph.from_csr(as_csr(distances, slot))
     if not graph.weights.min(initial=0) >= -1e-6:  # 1 - cos rounds to just below zero
-        raise ValueError(f"{slot} in `obsp` are negative or NaN. Run `pp.neighbors` again.")
+        raise ValueError(f"`{slot}` has negative or NaN distances. Run `pp.neighbors` again.")
     return log_radii(graph, workers)

@@ -23,34 +23,11 @@ N_POINTS = 181
 # The doughnut's radius, in radii of its tube.
 DOUGHNUT = 2.5
 # Cells on a circle are scattered over a band so wide, or they would hide each other.
-BAND = 0.25
-
-_PARAMETERS = """adata
-        The cells.
-    basis
-        The key of the layout in `obsm`, with or without `X_`.
-    color
-        Columns of `obs` or variables; a panel for each.
-    ncols
-        Panels per row.
-    ax
-        Axes to draw in, one for each panel.
-    show
-        Show the figure, or return the axes. By default as `scanpy.settings.autoshow` says.
-    **kwargs
-        Passed to :func:`scanpy.pl.embedding`."""
+BAND, GOLDEN_RATIO = 0.25, (1 + 5**0.5) / 2
+# matplotlib leaves room for the corners of a box, which round shapes do not have.
+ZOOM = 1.4
 
 
-def _documented(function: Any) -> Any:
-    # Python 3.13 strips the indentation of docstrings.
-    parameters = (
-        _PARAMETERS if "    {parameters}" in (function.__doc__ or "") else _PARAMETERS.replace("\n    ", "\n")
-    )
-    function.__doc__ = (function.__doc__ or "").replace("{parameters}", parameters)
-    return function
-
-
-@_documented
 def sphere(
     adata: Any,
     basis: str = "umap",
@@ -69,11 +46,24 @@ def sphere(
 
     Parameters
     ----------
-    {parameters}
+    adata
+        The cells.
+    basis
+        The key of the layout in `obsm`, with or without `X_`.
+    color
+        Columns of `obs` or variables; a panel for each.
     longitude
         The meridian in the middle of the map, in degrees. Change it to bring a cluster off the rim.
     projection
         `"3d"` draws the globe itself.
+    ncols
+        Panels per row.
+    ax
+        Axes to draw in, one for each panel.
+    show
+        Show the figure, or return the axes. By default as `scanpy.settings.autoshow` says.
+    **kwargs
+        Passed to :func:`scanpy.pl.embedding`.
 
     Returns
     -------
@@ -88,7 +78,6 @@ def sphere(
     return _plot(adata, basis, chart(around, up), grid, rim, color, ncols, ax, show, kwargs)
 
 
-@_documented
 def torus(
     adata: Any,
     basis: str = "umap",
@@ -104,11 +93,12 @@ def torus(
     """Draw a layout made with `output_metric="torus"`, as a square whose opposite sides are joined.
 
     The grid marks quarter turns. A layout with one component is drawn as a ring, across which the
-    cells are scattered at random.
+    cells are scattered to be seen.
 
     Parameters
     ----------
-    {parameters}
+    adata, basis, color, ncols, ax, show, **kwargs
+        As in :func:`~sc_umapx.pl.sphere`.
     shift
         Degrees to add to the two angles. Change them to bring a cluster off the sides.
     projection
@@ -123,7 +113,7 @@ def torus(
         raise ValueError(f"`shift` must be two angles in degrees, not {shift!r}.")
     angles, quarters = (angles + np.radians(shift)[: angles.shape[1]]) % TURN, np.linspace(0, TURN, 5)
     if angles.shape[1] == 1:
-        radii = 1 - BAND * np.random.default_rng(0).random(len(angles))
+        radii = 1 - BAND * (np.arange(len(angles)) * GOLDEN_RATIO % 1)
         positions, grid, rim = _polar(angles[:, 0], radii), _grid(_polar, quarters, np.array([1 - BAND, 1])), []
     elif is_solid:
         twelfths = np.linspace(0, TURN, 13)
@@ -133,7 +123,6 @@ def torus(
     return _plot(adata, basis, positions, grid, rim, color, ncols, ax, show, kwargs)
 
 
-@_documented
 def poincare(
     adata: Any,
     basis: str = "umap",
@@ -151,7 +140,8 @@ def poincare(
 
     Parameters
     ----------
-    {parameters}
+    adata, basis, color, ncols, ax, show, **kwargs
+        As in :func:`~sc_umapx.pl.sphere`.
 
     Returns
     -------
@@ -216,6 +206,8 @@ def _plot(
             for curve in curves:
                 panel.plot(*curve.T, **style)
         panel.set_aspect("equal")
+        if solid:
+            panel.set_box_aspect(np.ptp([panel.get_xlim(), panel.get_ylim(), panel.get_zlim()], axis=1), zoom=ZOOM)
     return finish(axes, show)
 
 

@@ -11,29 +11,23 @@ import numpy as np
 
 from .. import simd
 from ..arrays import Array, Floats, Graph
-from ..geometry import TURN
 from ..jit import kernel
 from ..simd import LANES
 from ..workers import Workers
+from .circles import wound_angles
 from .options import LayoutOptions
 from .spaces import SPACES, Curved, Disk, Sphere, separation
-from .spectral import eigenmaps
 from .start import PLAIN_RADIUS, NamedStart, Summary, named_start, spread_of
 
 # A space's size, over the radius of the flat start. The sphere and the torus just hold that start.
 # A smaller disk is more curved: it has more room for branches, and crowds more cells at its rim.
 SIZES = {"sphere": 0.9, "torus": 0.6, "poincare": 0.3}
-# A start that goes right round gets a space so much smaller, since more room would tear holes in it.
+# A start that covers it gets a space so much smaller, since more room would tear holes in it.
 CLOSED_SHRINK = 0.4
-# Overlaps within this factor of each other count as a tie. Near 1, chance would decide.
+# A single loop gets one so much larger, to keep the length that it has as a flat ring.
+BAND_GROWTH = 1.5
+# Overlaps within this factor of each other are a tie, which only a loop on the torus wins.
 MARGIN = 1.15
-# Circles are sought among so many eigenmaps, for so many axes.
-N_EIGENMAPS, N_CIRCLE_STEPS, MAX_CIRCLES = 14, 60, 3
-# A node's own direction counts so much beside its neighbours', or they could swap for ever.
-LAZINESS = 0.2
-# In a circle, the mean of the directions around any node is at least this long, and no gap between
-# angles exceeds so many quarter turns.
-MIN_ACCORD, MAX_GAP = 0.5, 0.5
 # Overlap is measured at so many nodes, among so many nearest to each.
 N_PROBES, N_NEAREST = 128, 6
 
@@ -56,59 +50,23 @@ def named_curved_start(
     flat_start = roomy.from_flat(flat * (radius / (own_radius or 1)))
     if name == "random" or isinstance(roomy, Disk):
         return roomy, flat_start
-    overlap = _overlap_on(summary.level.graph)
-    flat_overlap = overlap(roomy, flat_start)
     if isinstance(roomy, Sphere):
         solid = named_start(name, summary.in_dimensions(options.n_columns), options.n_columns, seed, workers)
-        closed_start = snug.from_stored(spread_of(solid, summary.counts)[0])
-        if overlap(snug, closed_start) * MARGIN < flat_overlap:
-            return snug, closed_start
-    elif len(circles := _circles(summary.level.graph, maps := eigenmaps(summary.level, N_EIGENMAPS, workers))):
-        # What is left beside the circles may be a plain axis, as along a cylinder.
-        plain = np.pi + np.clip(maps.T, -2, 2)
-        closed_start = _fill_axes(snug, snug.from_stored(circles), snug.from_stored(plain), overlap)
-        if overlap(snug, closed_start) < flat_overlap * MARGIN:
-            return snug, closed_start
+        closed, handicap = spread_of(solid, summary.counts)[0], MARGIN
+    else:
+        (closed, n_loops), handicap = wound_angles(summary.level, options.n_components, workers), 1 / MARGIN
+        if not n_loops:
+            return roomy, flat_start
+        if n_loops < options.n_components:  # a band has no holes to tear, and buckles if it lacks room
+            snug = _space(options, BAND_GROWTH * radius)
+    closed_start, overlap = snug.from_stored(closed), _overlap_on(summary.level.graph)
+    if overlap(snug, closed_start) * handicap < overlap(roomy, flat_start):
+        return snug, closed_start
     return roomy, flat_start
 
 
 def _space(options: LayoutOptions, radius: float) -> Curved:
     return SPACES[options.output_metric].of(options.n_columns, SIZES[options.output_metric] * radius)
-
-
-def _circles(graph: Graph, maps: Array) -> Array:
-    """Return rows of angles that go smoothly round the graph's loops, smoothest first.
-
-    Each pair of eigenmaps gives every node a direction, which then turns to follow its neighbours'.
-    Without a loop to hold them apart, the directions end up alike or swirl about one node.
-    """
-    ties = graph.to_csr().astype(np.float64)
-    ties = ties + ties.T
-    degrees = (ties @ np.ones(graph.n_nodes))[:, None]
-    x, y = (maps[:, columns] for columns in np.triu_indices(maps.shape[1], 1))
-    for _ in range(N_CIRCLE_STEPS):
-        x, y = (ties @ axis + (LAZINESS * degrees + 1e-12) * axis for axis in (x, y))
-        lengths = np.sqrt(x * x + y * y) + 1e-30
-        x, y = x / lengths, y / lengths
-    accord = (lengths / ((1 + LAZINESS) * degrees + 1e-12))[degrees[:, 0] > 0]
-    # The way round a diamond is within 5 degrees of the angle, and needs no libm.
-    y = y / (np.abs(x) + np.abs(y) + 1e-30)
-    quarters = np.where(x < 0, 2 - y, y).T % 4
-    is_round = np.diff(np.sort(quarters), append=quarters.min(axis=1, keepdims=True) + 4).max(axis=1) < MAX_GAP
-    found = np.flatnonzero(is_round & (accord.min(axis=0, initial=1) > MIN_ACCORD))
-    return quarters[found[np.argsort(-accord.sum(axis=0)[found], kind="stable")]] * (TURN / 4)
-
-
-def _fill_axes(torus: Curved, circles: Floats, plain: Floats, overlap: Overlap) -> Floats:
-    """Start from the smoothest circle, and add for each axis the simplest choice that is about the best."""
-    axes = np.arange(len(torus.axes))
-    start = np.where(axes == 0, circles[0][:, None], plain[0].mean())
-    for axis in axes[1:MAX_CIRCLES]:
-        trials = [np.where(axes == axis, choice[:, None], start) for choice in (*plain, *circles)]
-        trials.insert(0, start)
-        overlaps = np.array([overlap(torus, trial) for trial in trials])
-        start = trials[np.argmax(overlaps <= overlaps.min() * MARGIN)]
-    return start
 
 
 def _overlap_on(graph: Graph) -> Overlap:
