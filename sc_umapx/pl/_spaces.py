@@ -112,12 +112,13 @@ def torus(
     if np.shape(shift) != (2,):
         raise ValueError(f"`shift` must be two angles in degrees, not {shift!r}.")
     angles, quarters = (angles + np.radians(shift)[: angles.shape[1]]) % TURN, np.linspace(0, TURN, 5)
+    rim: list[Array] = []
     if angles.shape[1] == 1:
         radii = 1 - BAND * (np.arange(len(angles)) * GOLDEN_RATIO % 1)
-        positions, grid, rim = _polar(angles[:, 0], radii), _grid(_polar, quarters, np.array([1 - BAND, 1])), []
+        positions, grid = _polar(angles[:, 0], radii), _grid(_polar, quarters, np.array([1 - BAND, 1]))
     elif is_solid:
         twelfths = np.linspace(0, TURN, 13)
-        positions, grid, rim = _doughnut(*angles.T), _grid(_doughnut, twelfths, twelfths[::2]), []
+        positions, grid = _doughnut(*angles.T), _grid(_doughnut, twelfths, twelfths[::2])
     else:
         positions, grid, rim = angles, _grid(_square, quarters, quarters), _grid(_square, *[quarters[::4]] * 2)
     return _plot(adata, basis, positions, grid, rim, color, ncols, ax, show, kwargs)
@@ -188,7 +189,7 @@ def _plot(
     kwargs: dict[str, Any],
 ) -> Axes:
     """Draw the cells over the curves that outline their space, which stand in for the frame."""
-    names = [color] if color is None or isinstance(color, str) else list(color) or [None]
+    names: list[Any] = [color] if color is None or isinstance(color, str) else list(color) or [None]
     colors = [None if name is None else color_values(adata, name, **kwargs) for name in names]
     solid = {"projection": "3d"} if positions.shape[1] == 3 else {}
     titles = kwargs.pop("title", None)

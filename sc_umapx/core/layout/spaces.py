@@ -95,7 +95,9 @@ class Torus(NamedTuple):
         way = simd.fma(simd.rint(way * (1 / period)), -period, way)
         return way, simd.dot(way, way)
 
-    moved = Flat.moved
+    def moved(self, here: Vector, way: Vector, length: Vector) -> Vector:
+        """Go straight. Only `to_stored` counts the turns off."""
+        return simd.fma(way, length, here)
 
     def from_flat(self, centred: Array) -> Floats:
         """Put a flat layout in the middle of the square."""
@@ -170,7 +172,7 @@ def separation(space: Space, here: Vector, there: Vector) -> tuple[Vector, Vecto
 
 def moved(space: Space, here: Vector, way: Vector, length: Vector) -> Vector:
     """In a kernel, call `space.moved`."""
-    return space.moved(here, way, length)  # type: ignore[misc]
+    return space.moved(here, way, length)
 
 
 def _compile_from_method(function: Any) -> None:
