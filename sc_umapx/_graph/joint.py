@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -15,18 +15,16 @@ from .._slots.sources import Source, check_coverage, distance_source, kind_of, r
 from .._slots.views import has_view, name_reps
 from ..core.arrays import Array, Floats, Ints, Neighbours
 from ..core.fingerprint import fingerprint
-from ..core.fusion.joint import Fusion, Member
+from ..core.fusion.intersection import Member
+from ..core.fusion.joint import Fusion
 from ..core.fusion.measured import distance_space, metric_space
 from ..core.fusion.sets import Combine
 from ..core.fusion.space import Space, concatenate, label_space
-from ..core.fusion.weights import FULL_STRUCTURE, Evidence, weigh
+from ..core.fusion.weights import NOISE_STRUCTURE, Evidence, weigh
 from ..core.fuzzy import Calibration
 from ..core.search.nearest import Metric
 from ..core.workers import Workers
 from .build import PRECOMPUTED, Recipe, count_others, fuzzy_result, storable_options
-
-# A view with less than this share of full structure is called noise in warnings.
-NOISE_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -86,6 +84,23 @@ class Joint:
     spaces: list[Space]
     weights: list[float]
     anchor: int
+    evidence: Evidence | None = None
+
+    @classmethod
+    def weighed(cls, data: Any, recipe: JointRecipe, changes: Changes, workers: Workers) -> "Joint":
+        """Read the views and weigh them. A PCA that this needs goes into `changes`."""
+        sources = read_sources(data, recipe, changes, workers)
+        if recipe.weights and not any(
+            w for w, s in zip(recipe.weights, sources, strict=True) if s.kind != "labels"
+        ):
+            raise ValueError(
+                "`weights` must be positive for a view with coordinates or distances, not only labels."
+            )
+        spaces = _spaces(sources, recipe, workers)
+        evidence = weigh(spaces, workers, recipe.weights)
+        if recipe.weights is None:
+            _warn_of_dropped(sources, evidence)
+        return cls(recipe, sources, spaces, evidence.weights, evidence.anchor, evidence)
 
     @classmethod
     def recorded(cls, data: Any, stored: StoredGraph, workers: Workers) -> "Joint":
@@ -120,9 +135,10 @@ class Joint:
     def fusion(self) -> Fusion:
         """The views as the core searches them, the anchor first."""
         parts = zip(self.spaces, self.weights, self.recipe.views, strict=True)
-        members = [Member(i, space, space, w, view.calibration) for i, (space, w, view) in enumerate(parts)]
+        members = [Member(i, space, w, view.calibration) for i, (space, w, view) in enumerate(parts)]
         members.sort(key=lambda member: member.number != self.anchor)
-        return Fusion(members, self.recipe.combine, self.recipe.whole.transformer == "sklearn")
+        exact, is_learned = self.recipe.whole.transformer == "sklearn", self.recipe.weights is None
+        return Fusion(members, self.recipe.combine, exact, protects_rare=is_learned)
 
     def query(self, matrices: Sequence[Any], k: int, workers: Workers) -> Neighbours:
         """Return the joint neighbours of new cells. No cell's result depends on the others.
@@ -203,14 +219,8 @@ def _spaces(sources: list[Source], recipe: JointRecipe, workers: Workers) -> lis
 def build_joint(data: Any, recipe: JointRecipe, changes: Changes, workers: Workers) -> tuple[GraphResult, Joint]:
     """Read, weigh and search the views."""
     k = count_others(recipe.whole.n_neighbors, data.n_obs)
-    sources = read_sources(data, recipe, changes, workers)
-    if recipe.weights and not any(w for w, s in zip(recipe.weights, sources, strict=True) if s.kind != "labels"):
-        raise ValueError("`weights` must be positive for a view with coordinates or distances, not only labels.")
-    spaces = _spaces(sources, recipe, workers)
-    evidence = weigh(spaces, workers, recipe.weights)
-    if recipe.weights is None:
-        _warn_of_dropped(sources, evidence)
-    joint = Joint(recipe, sources, spaces, evidence.weights, evidence.anchor)
+    joint = Joint.weighed(data, recipe, changes, workers)
+    sources, evidence = joint.sources, cast("Evidence", joint.evidence)
     result = joint.graph(k, workers)
     pairs = list(zip(sources, recipe.views, strict=True))
     whole_reps = {s.name: view.n_pcs for s, view in pairs if s.kind == "coordinates" and s.present.all()}
@@ -285,9 +295,15 @@ def _pairing(sources: list[Source], workers: Workers) -> str:
 
 
 def _warn_of_dropped(sources: list[Source], evidence: Evidence) -> None:
+    first = next(view for view, source in enumerate(sources) if source.kind != "labels")
+    if first != evidence.anchor and evidence.weights[first] > 0:
+        warn(
+            f"`{sources[first].slot}` has little more structure than noise, so `{sources[evidence.anchor].slot}` "
+            f"is the anchor instead, and it gets the weight {evidence.weights[first]:.2f}. To decide, pass `weights`."
+        )
     for view, source in enumerate(sources):
         if evidence.weights[view] == 0:
-            is_noise = not evidence.structure[view] >= NOISE_SHARE * FULL_STRUCTURE
+            is_noise = not evidence.structure[view] >= NOISE_STRUCTURE
             cause = (
                 "It has no more structure than noise, as after a failed measurement."
                 if is_noise

@@ -119,6 +119,11 @@ def sample_of(cells: Array, size: int) -> Ints:
     return cells.astype(np.int32)
 
 
+def without_self(nearest: Ints, cells: Ints) -> Ints:
+    """Drop a column from cells' nearest: the cell itself, or if twins crowded it out the farthest."""
+    return np.where(nearest[:, :-1] == cells[:, None], nearest[:, -1:], nearest[:, :-1])
+
+
 def point_distances(left: Floats, rows: Ints, right: Floats, others: Ints) -> Floats:
     """Return the Euclidean distance from each of `left[rows]` to its row of `others` in `right`."""
     found = np.empty(others.shape, np.float32)

@@ -7,18 +7,21 @@ import numpy as np
 from ..arrays import Array, Floats, Ints
 from ..search.index import Index
 from ..workers import Workers
-from .space import Space, point_distances, sample_of
+from .space import Space, point_distances, sample_of, without_self
 
 # Agreement is measured among so many cells, so that it means the same at any size of data.
 N_LANDMARKS = 4096
 N_PARTNERS, CELLS_PER_PARTNER = 8, 50
-# A view gets its full weight from this agreement up, and none below the other.
-FULL_AGREEMENT, MIN_AGREEMENT = 0.8, 0.05
+# Chance can give this much agreement, so a view with less gets no weight.
+MIN_AGREEMENT = 0.05
+# A view's weight is its agreement. But one that agrees a little, beyond chance, mostly tells apart what
+# the anchor cannot, as among the cells of one type. It gets a multiple of its agreement, up to a cap.
+FAINT_FACTOR, FAINT_CAP = 4.0, 0.5
 # Fewer cells cannot show that a view is noise.
 MIN_CELLS = 100
 N_STRUCTURE_CELLS = 1024
-# Structure rises from that of noise to that of a view which can be trusted alone.
-NOISE_STRUCTURE, FULL_STRUCTURE = 0.05, 0.3
+# A view with less structure than this is mostly noise. If that is the anchor, it yields to one that leads it clearly.
+NOISE_STRUCTURE, CLEAR_LEAD = 0.2, 0.3
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def weigh(spaces: list[Space], workers: Workers, weights: list[float] | None = N
     """Measure the views, and learn their weights unless these are given."""
     structure = [np.nan if space.is_label else _structure(space, workers) for space in spaces]
     placing = [view for view, space in enumerate(spaces) if not space.is_label]
-    anchor = placing[0] if weights is None else next(view for view in placing if weights[view] > 0)
+    anchor = _anchor(placing, structure) if weights is None else next(v for v in placing if weights[v] > 0)
     by_cell = _agreement(spaces, anchor, workers)
     agreement = [_mean(values) for values in by_cell]
     if weights is None:
@@ -45,13 +48,18 @@ def weigh(spaces: list[Space], workers: Workers, weights: list[float] | None = N
         ]
         weights[anchor] = 1.0
     others = np.delete(by_cell, anchor, axis=0)
-    return Evidence(anchor, weights, agreement, structure, np.fmin.reduce(others, axis=0))
+    return Evidence(anchor, weights, agreement, structure, np.maximum(np.fmin.reduce(others, axis=0), -1))
+
+
+def _anchor(placing: list[int], structure: list[float]) -> int:
+    first, best = placing[0], max(placing, key=lambda view: np.nan_to_num(structure[view], nan=-np.inf))
+    return best if structure[first] < min(NOISE_STRUCTURE, structure[best] - CLEAR_LEAD) else first
 
 
 def _earned(agreement: float) -> float:
     if np.isnan(agreement):
         return 1.0
-    return 0.0 if agreement < MIN_AGREEMENT else min(agreement / FULL_AGREEMENT, 1.0)
+    return 0.0 if agreement < MIN_AGREEMENT else max(agreement, min(FAINT_FACTOR * agreement, FAINT_CAP))
 
 
 def _mean(values: Floats) -> float:
@@ -80,7 +88,7 @@ def _partners(space: Space, cells: Ints, workers: Workers) -> Ints:
     k = min(max(1, len(landmarks) // CELLS_PER_PARTNER), N_PARTNERS)
     index = Index.build(points[landmarks], "euclidean", k + 1, workers)
     near = landmarks[index.query(points if len(cells) == len(points) else points[cells], workers).indices]
-    return np.where(near[:, :k] == cells[:, None], near[:, k:], near[:, :k])
+    return without_self(near, cells)
 
 
 def _structure(space: Space, workers: Workers) -> float:
