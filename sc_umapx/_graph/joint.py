@@ -69,6 +69,14 @@ class JointRecipe:
         """Tell whether every view is still there, and is named well enough to be measured again."""
         return all(_is_there(data, view) and not view.metric.name.startswith("callable") for view in self.views)
 
+    def check_readable(self, data: Any, stored: StoredGraph) -> None:
+        """Refuse a recorded recipe whose views cannot be read again."""
+        if not self.can_read(data):
+            raise ValueError(
+                f"`{stored.slot}` was built from {[view.name for view in self.views]}, of which one is gone "
+                "or was given as a function or a matrix. Run `pp.neighbors` again."
+            )
+
 
 def is_joint(stored: StoredGraph | None) -> bool:
     """Tell whether `pp.neighbors` built a graph from several views."""
@@ -106,11 +114,7 @@ class Joint:
     def recorded(cls, data: Any, stored: StoredGraph, workers: Workers) -> "Joint":
         """Return the views of a stored graph as they are now, under the weights that it was built with."""
         recipe, own = JointRecipe.recorded(stored), stored.own or {}
-        if not recipe.can_read(data):
-            raise ValueError(
-                f"`{stored.slot}` was built from {[view.name for view in recipe.views]}, of which one is gone "
-                "or was given as a function or a matrix. Run `pp.neighbors` again."
-            )
+        recipe.check_readable(data, stored)
         sources = read_sources(data, recipe, Changes(), workers)
         weights = [float(weight) for weight in own["views"]["weight"]]
         anchor = [view.name for view in recipe.views].index(own["anchor"])
@@ -299,7 +303,8 @@ def _warn_of_dropped(sources: list[Source], evidence: Evidence) -> None:
     if first != evidence.anchor and evidence.weights[first] > 0:
         warn(
             f"`{sources[first].slot}` has little more structure than noise, so `{sources[evidence.anchor].slot}` "
-            f"is the anchor instead, and it gets the weight {evidence.weights[first]:.2f}. To decide, pass `weights`."
+            f"is the anchor instead, and the former gets the weight {evidence.weights[first]:.2f}. "
+            "To decide yourself, pass `weights`."
         )
     for view, source in enumerate(sources):
         if evidence.weights[view] == 0:

@@ -20,7 +20,7 @@ FAINT_FACTOR, FAINT_CAP = 4.0, 0.5
 # Fewer cells cannot show that a view is noise.
 MIN_CELLS = 100
 N_STRUCTURE_CELLS = 1024
-# A view with less structure than this is mostly noise. If that is the anchor, it yields to one that leads it clearly.
+# A view with less structure is mostly noise. Such an anchor yields to a view that leads it clearly.
 NOISE_STRUCTURE, CLEAR_LEAD = 0.2, 0.3
 
 
