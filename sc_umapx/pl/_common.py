@@ -15,6 +15,7 @@ Axes = Any  # matplotlib's, which must not be imported with the package
 
 # matplotlib leaves labels that start with "_" out of legends, so they carry this while it builds one.
 GUARD = "\N{ZERO WIDTH SPACE}"
+OWN_FIGURE = "sc_umapx"
 # The arguments of `sc.pl.embedding` that say where a gene's values are.
 LOOKUP_ARGUMENTS = ("use_raw", "layer", "gene_symbols")
 
@@ -33,6 +34,7 @@ def panels(n_panels: int, *, ncols: int = 4, ax: Axes | Sequence[Axes] = None, *
     ncols = min(whole_number("ncols", ncols, 1), n_panels)
     nrows, (width, height) = -(-n_panels // ncols), plt.rcParams["figure.figsize"]
     figure = plt.figure(figsize=(ncols * width, nrows * height), layout="constrained")
+    figure.set_gid(OWN_FIGURE)
     return [figure.add_subplot(nrows, ncols, panel + 1, **subplot_kw) for panel in range(n_panels)]
 
 
@@ -46,10 +48,23 @@ def finish(axes: Sequence[Axes], show: bool | None) -> Axes | list[Axes] | None:
 
     for ax in axes:
         keep_text(ax)
+    if axes[0].figure.get_gid() == OWN_FIGURE:
+        _make_room_for_legends(axes[0].figure)
     if sc.settings.autoshow if show is None else show:
         plt.show()
         return None
     return axes[0] if len(axes) == 1 else list(axes)
+
+
+def _make_room_for_legends(figure: Any) -> None:
+    """Widen a figure, once, by the legends beside its panels, which would otherwise squeeze those."""
+    overhangs: dict[float, float] = {}
+    for ax in figure.axes:
+        if legend := ax.get_legend():
+            overhang = legend.get_window_extent().x1 - ax.bbox.x1
+            overhangs[ax.bbox.x1] = max(overhang, overhangs.get(ax.bbox.x1, 0))
+    figure.set_figwidth(figure.get_figwidth() + sum(overhangs.values()) / figure.dpi)
+    figure.set_gid(None)
 
 
 def keep_text(ax: Axes) -> None:

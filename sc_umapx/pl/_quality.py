@@ -22,16 +22,6 @@ from ._common import Axes, color_values, draw, finish, panels
 
 __all__ = ["compare", "parameter_grid", "reliability", "shepard"]
 
-SHORT_NAMES = {
-    "trustworthiness": "trust",
-    "continuity": "continuity",
-    "neighbor_recall": "recall",
-    "triplet_accuracy": "triplets",
-    "distance_correlation": "distance r",
-    "distance_rank_correlation": "distance rho",
-    "density_correlation": "density r",
-}
-SCORES_PER_LINE = 3
 N_SHEPARD_BINS, N_MEDIAN_BINS = 70, 25
 # Most cells score near 1, so the colours span the best 99% by default, and at least this range.
 LOWEST_SHARE, MIN_RANGE = 0.01, 0.1
@@ -158,21 +148,22 @@ def compare(
     None if shown, else the axes.
     """
     names = [scores] if isinstance(scores, str) else list(scores)
-    if unknown := [name for name in names if name not in SHORT_NAMES]:
-        raise ValueError(f"`scores` must be among {list(SHORT_NAMES)}, not {unknown}.")
-    values, pictures = _values(adata, color, kwargs), []
+    values, captions = _values(adata, color, kwargs), []
     with working(n_jobs) as workers:
         embeddings = Embedding.read_all(adata, bases, workers, neighbors_key)
         source = read_source(adata, embeddings[0].neighbors_key, workers, use_rep, metric)
         judge = Judge.of(source, n_neighbors, n_samples, resolve_seed(random_state), workers)
-        for embedding in embeddings + ([source.baseline(workers)] if baseline else []):
+        embeddings += [source.baseline(workers)] if baseline else []
+        for embedding in embeddings:
             found = judge.scores(embedding)
-            printed = [f"{SHORT_NAMES[name]} {found[name]:.3f}" for name in names]
-            lines = [
-                ", ".join(printed[at : at + SCORES_PER_LINE]) for at in range(0, len(printed), SCORES_PER_LINE)
-            ]
-            pictures.append((embedding, "\n".join([embedding.label, *lines])))
-    return finish(_side_by_side(adata, pictures, values, ncols, ax, kwargs), show)
+            if unknown := [name for name in names if name not in found]:
+                raise ValueError(f"`scores` must be among {list(found)}, not {unknown}.")
+            captions.append("\n".join(f"{name.replace('_', ' ')} {found[name]:.3f}" for name in names))
+    axes = _side_by_side(adata, [(each, each.label) for each in embeddings], values, ncols, ax, kwargs)
+    for panel, caption in zip(axes, captions, strict=True):
+        # Not an axis label, which `frameon=False` would hide.
+        panel.text(1, -0.02, caption, transform=panel.transAxes, ha="right", va="top", fontsize="small")
+    return finish(axes, show)
 
 
 def shepard(
@@ -226,10 +217,11 @@ def shepard(
     bins = np.array_split(np.argsort(true), N_MEDIAN_BINS)
     ax.plot(*([np.median(side[part]) for part in bins] for side in (true, shown)), color="tab:red")
     ax.grid(visible=False)
+    ax.title.set_fontsize("medium")
     ax.set(
         xlabel="distance in the data",
         ylabel=f"distance in {embedding.label}",
-        title=f"Pearson r {sample.distance_correlation():.2f}, Spearman rho {sample.rank_correlation():.2f}",
+        title=f"Pearson {sample.distance_correlation():.2f}, Spearman {sample.rank_correlation():.2f}",
     )
     return finish([ax], show)
 

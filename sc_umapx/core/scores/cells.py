@@ -16,7 +16,7 @@ N_LANDMARKS = 2 * PANEL
 
 
 def reliability(graph: Graph, embedding: Ruler, seed: int, workers: Workers) -> Floats:
-    """Return 1 - 2 s, where s is the share of strangers that lie nearer than a cell's median neighbour.
+    """Return 1 - 2 s, where s is the share of strangers that lie as near as a cell's median neighbour.
 
     That is 1 among the neighbours and 0 at a random place, or worse. A cell without edges gets NaN.
     """
@@ -24,9 +24,10 @@ def reliability(graph: Graph, embedding: Ruler, seed: int, workers: Workers) -> 
     tasks = workers.map(lambda task: _median_neighbours(graph, embedding, task), -(-n_cells // ROWS_PER_TASK))
     cells = np.flatnonzero(degrees).astype(np.int32)
     among = sample_cells(n_cells, n_cells if n_cells <= MAX_EXACT_CELLS else N_RANKED_CELLS, seed)
-    counts = survey(embedding, cells, workers, targets=np.concatenate(tasks)[:, None], among=among).n_nearer[:, 0]
-    # The nearer half of its neighbours are rightly nearer.
-    n_strangers = counts * (n_cells / len(among)) - (degrees[cells] - 1) // 2
+    medians = np.concatenate(tasks)[:, None]
+    counts = survey(embedding, cells, workers, targets=medians, among=among, count_ties=True).n_nearer[:, 0]
+    # Half of its neighbours are rightly within reach.
+    n_strangers = counts * (n_cells / len(among)) - (degrees[cells] + 1) // 2
     scores = np.full(n_cells, np.nan, np.float32)
     scores[cells] = np.clip(1 - 2 * n_strangers / np.maximum(n_cells - 1 - degrees[cells], 1), 0, 1)
     return scores

@@ -20,7 +20,7 @@ class Survey(NamedTuple):
 
     nearest: Ints  # its k nearest other cells, nearest first
     distances: Floats  # how far those are
-    n_nearer: Ints  # for each of its targets, how many other cells are strictly nearer
+    n_nearer: Ints  # for each of its targets, how many other cells are nearer, or with `count_ties` no farther
 
 
 def survey(
@@ -31,6 +31,7 @@ def survey(
     k: int = 0,
     targets: Ints | None = None,
     among: Ints | None = None,
+    count_ties: bool = False,
 ) -> Survey:
     """Find each probe's `k` nearest, and rank its row of `targets`, among all cells or some in ascending order."""
     cells = np.arange(ruler.n_cells, dtype=np.int32) if among is None else among
@@ -46,6 +47,7 @@ def survey(
         marks = np.empty((wanted.shape[1], PANEL), np.float32)
         for column, mark in zip(wanted[rows].T, marks, strict=True):
             mark[:] = measure(np.ascontiguousarray(column)).diagonal()
+        marks = np.nextafter(marks, np.inf) if count_ties else marks
         counts = np.zeros(marks.shape, np.int32)
         best, found = np.full((k, PANEL), np.inf, np.float32), np.zeros((k, PANEL), np.int32)
         for tile in tiles:
