@@ -19,6 +19,8 @@ from .source import Source
 
 # Cells that are compared with all others in a large set; trustworthiness is then good to about 0.001.
 N_PROBES = 2048
+# Keeping the nearest in order takes time by the square of their number.
+MAX_NEIGHBOURS = 1000
 # Both sides' neighbours, distances and ranks, and their working copies.
 BYTES_PER_NEIGHBOUR = 48
 
@@ -39,6 +41,11 @@ class Judge:
         n_cells, k = source.matrix.shape[0], whole_number("n_neighbors", n_neighbors, 1)
         if k > (most := (n_cells - 1) // 2):  # beyond half of the cells, the scores have no fixed range
             warn(f"There are only {n_cells} cells, so `n_neighbors` is {most}, not {k}.")
+        if min(k, most) > MAX_NEIGHBOURS:
+            raise ValueError(
+                f"`n_neighbors` can be at most {MAX_NEIGHBOURS}, not {k}. "
+                "For a wider scale, read the triplets and distances of `metrics.quality`."
+            )
         if n_samples is None:
             n_samples = n_cells if n_cells <= MAX_EXACT_CELLS else N_PROBES
         probes, k = sample_cells(n_cells, whole_number("n_samples", n_samples, 2), seed), min(k, most)

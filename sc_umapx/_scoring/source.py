@@ -1,15 +1,19 @@
 """The coordinates that an embedding is meant to show, and their graph built afresh."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._graph.build import PRECOMPUTED, Recipe, build_graph
-from .._slots.graphs import DEFAULT_KEY, GraphResult, find_graph
+from .._graph.build import PRECOMPUTED, Recipe, build_graph, count_others
+from .._graph.joint import Joint, JointRecipe, ViewRecipe, build_joint, is_joint
+from .._runtime import warn
+from .._slots.changes import Changes
+from .._slots.graphs import DEFAULT_KEY, GraphResult, StoredGraph, find_graph
 from .._slots.matrices import check_finite, magnitude
+from .._slots.modalities import is_mudata, modality_names
 from .._slots.views import View, default_rep, read_view
 from ..core.arrays import Ints
 from ..core.scores.rulers import Ruler, ruler_for
@@ -18,6 +22,7 @@ from ..core.workers import Workers
 from .embedding import Embedding
 
 BASELINE = "PCA (2-D)"
+RepArgument = str | Sequence[str] | None
 MetricArgument = str | Callable[..., float] | None
 
 
@@ -68,37 +73,97 @@ class Source:
         return build_graph(View(str(recipe.use_rep), self.matrix), recipe, workers)
 
 
+@dataclass(frozen=True)
+class JointSource(Source):
+    """Several views. `matrix` holds those side by side that all cells have, labels apart."""
+
+    joint: Joint
+    cells: Ints | None = None
+
+    @classmethod
+    def from_joint(cls, joint: Joint) -> "JointSource":
+        """Take the weighted views of all cells."""
+        matrix = joint.coordinates(labels=False)
+        is_complete = ~np.isnan(matrix).any(axis=0)
+        return cls(
+            matrix if is_complete.all() else matrix[:, is_complete],
+            replace(joint.recipe.whole, metric=Metric()),
+            joint,
+        )
+
+    def ruler(self, workers: Workers) -> Ruler:
+        """Return the distances in the complete views. Filling in the others would invent distances."""
+        used = [view for view, weight in zip(self.joint.sources, self.joint.weights, strict=True) if weight > 0]
+        partial = ", ".join(f"`{view.slot}`" for view in used if view.kind != "labels" and not view.present.all())
+        if not self.matrix.shape[1]:
+            raise ValueError(f"Some cells lack each of {partial}. Score a subset of cells that share a view.")
+        if partial:
+            warn(f"Some cells lack {partial}, so the scores are those against the other views.")
+        return super().ruler(workers)
+
+    def of(self, cells: Ints) -> "JointSource":
+        """Return some of all the cells, in that order."""
+        return replace(self, matrix=self.matrix[cells], cells=cells)
+
+    def search(self, workers: Workers, n_neighbors: int | None = None) -> GraphResult:
+        """Build the joint graph afresh under the same weights, and store it nowhere."""
+        joint = self.joint if self.cells is None else self.joint.subset(self.cells, workers)
+        return joint.graph(count_others(n_neighbors or self.recipe.n_neighbors, len(self.matrix)), workers)
+
+
 def read_source(
-    data: Any, key: str, workers: Workers, use_rep: str | None = None, metric: MetricArgument = None
+    data: Any, key: str, workers: Workers, use_rep: RepArgument = None, metric: MetricArgument = None
 ) -> Source:
-    """Return `use_rep`, or else what the graph under `key` was built from, or else scanpy's default."""
+    """Return `use_rep`, or else what the graph under `key` was built from, or else what `pp.neighbors` would take.
+
+    These are the present values, whether or not they have changed since the graph was built.
+    """
     if not (metric is None or isinstance(metric, str) or callable(metric)):
         raise TypeError(f"`metric` must be a name or a function, not {metric!r}.")
-    source = graph_source(data, key, workers) if use_rep is None else _read(data, Recipe(use_rep=use_rep), workers)
-    if source is None:
-        raise ValueError(
-            f"The coordinates that the embedding stands for are unknown: `uns[{key!r}]` names none. "
-            f"Set `use_rep` to one of {['X', *data.obsm]}."
-        )
-    return source if metric is None else replace(source, recipe=replace(source.recipe, metric=Metric(metric)))
-
-
-def graph_source(data: Any, key: str, workers: Workers) -> Source | None:
-    """Return the present values of what the graph under `key` was built from, if that is known."""
     stored = find_graph(data, key)
-    if stored is None:
+    if stored is None and use_rep is None:
         if key != DEFAULT_KEY:
             raise KeyError(f"There is no graph under `uns[{key!r}]`. Set `neighbors_key` or `use_rep`.")
-        return _read(data, Recipe(), workers)
-    recipe = Recipe.recorded(stored)
-    if stored.params.get("metric") == PRECOMPUTED or (stored.own and "fingerprint" not in stored.own):
-        return None
-    return _read(data, recipe if "metric" in stored.params else replace(recipe, metric=Metric()), workers)
+        use_rep = modality_names(data) if is_mudata(data) else None
+    if use_rep is not None:
+        # The stored graph's size of neighbourhood stays, for those who search again.
+        recipe = Recipe(Recipe.recorded(stored).n_neighbors) if stored else Recipe()
+        return _named(data, use_rep, replace(recipe, metric=Metric(metric or "euclidean")), workers)
+    if stored and is_joint(stored):
+        if metric is not None:
+            raise ValueError("Each view of a joint graph has its own metric. Set `use_rep` along with `metric`.")
+        return JointSource.from_joint(Joint.recorded(data, stored, workers))
+    if (single := _single_recipe(data, stored)) is None:
+        raise ValueError(
+            f"`uns[{key!r}]` does not name the coordinates that the embedding stands for. Set `use_rep` to "
+            f"one or several of {list(data.mod) if is_mudata(data) else ['X', *data.obsm]}."
+        )
+    return _read(data, single if metric is None else replace(single, metric=Metric(metric)), workers)
 
 
-def _read(data: Any, recipe: Recipe, workers: Workers) -> Source | None:
-    if (use_rep := default_rep(data, recipe.n_pcs) if recipe.use_rep is None else recipe.use_rep) is None:
-        return None
-    view = read_view(data, use_rep, recipe.n_pcs)
+def _single_recipe(data: Any, stored: StoredGraph | None) -> Recipe | None:
+    """Return a recipe that names its one view; None for coalesced graphs, muon's and precomputed distances."""
+    recipe = Recipe()
+    if stored and (stored.params or stored.own):
+        if stored.params.get("metric") == PRECOMPUTED or (stored.own and "fingerprint" not in stored.own):
+            return None
+        recipe = Recipe.recorded(stored)
+        recipe = recipe if "metric" in stored.params else replace(recipe, metric=Metric())
+    use_rep = default_rep(data, recipe.n_pcs) if recipe.use_rep is None else recipe.use_rep
+    return replace(recipe, use_rep=use_rep) if isinstance(use_rep, str) else None
+
+
+def _named(data: Any, use_rep: Any, recipe: Recipe, workers: Workers) -> Source:
+    names = list(use_rep) if isinstance(use_rep, list | tuple) else [use_rep]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"`use_rep` must name one or several representations, not {use_rep!r}.")
+    if len(names) == 1:
+        return _read(data, replace(recipe, use_rep=names[0]), workers)
+    views = [ViewRecipe(name, metric=recipe.metric) for name in names]
+    return JointSource.from_joint(build_joint(data, JointRecipe(views, recipe), Changes(), workers)[1])
+
+
+def _read(data: Any, recipe: Recipe, workers: Workers) -> Source:
+    view = read_view(data, str(recipe.use_rep), recipe.n_pcs)
     check_finite(view.matrix, view.slot, workers)
-    return Source(view.matrix, replace(recipe, use_rep=use_rep))
+    return Source(view.matrix, recipe)

@@ -8,11 +8,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 SHARED = """\
 n_neighbors
-    The number of other cells in a neighbourhood, as in scikit-learn. Lowered, with a warning, to
-    under half of the cells.
+    The number of other cells in a neighbourhood, as in scikit-learn, up to 1,000. Lowered, with a
+    warning, to under half of the cells.
 use_rep, metric
-    The coordinates to score against, and their distance. By default those that the graph was built
-    from, with its `n_pcs` and metric, or all views of a joint graph; with no graph, scanpy's default.
+    The coordinates to score against, and their distance. Several are weighed as in
+    :func:`~sc_umapx.pp.neighbors`. By default those that the graph was built from, with its `n_pcs`,
+    metric and weights; with no graph, those that it would be built from.
 neighbors_key
     That graph. By default the one that the embedding was made from, or else `"neighbors"`.
 n_samples

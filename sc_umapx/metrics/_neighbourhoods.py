@@ -6,7 +6,7 @@ from anndata import AnnData
 from .._runtime import Seed, resolve_seed, working
 from .._scoring.embedding import Embedding
 from .._scoring.judge import Judge
-from .._scoring.source import MetricArgument, read_source
+from .._scoring.source import MetricArgument, RepArgument, read_source
 from ..core.scores.estimate import Estimate
 from ..core.scores.local import Neighbourhoods
 from ._docs import with_shared_parameters
@@ -18,7 +18,7 @@ def trustworthiness(
     basis: str = "umap",
     *,
     n_neighbors: int = 15,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     n_samples: int | None = None,
@@ -54,7 +54,7 @@ def continuity(
     basis: str = "umap",
     *,
     n_neighbors: int = 15,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     n_samples: int | None = None,
@@ -88,7 +88,7 @@ def _opened(
     adata: AnnData,
     basis: str,
     n_neighbors: int,
-    use_rep: str | None,
+    use_rep: RepArgument,
     metric: MetricArgument,
     neighbors_key: str | None,
     n_samples: int | None,

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .._runtime import Seed, resolve_seed, whole_number, working
 from .._scoring.embedding import MIN_CELLS, Embedding
-from .._scoring.source import MetricArgument, Source, read_source
+from .._scoring.source import MetricArgument, RepArgument, Source, read_source
 from .._slots.matrices import as_matrix, check_finite
 from ..core.scores.distant import Triplets, procrustes_correlation
 from ..core.scores.estimate import pearson
@@ -23,7 +23,7 @@ def reproducibility(
     sizes: float | Sequence[float] = (0.1, 0.25, 0.5),
     n_repeats: int = 3,
     embed: Callable[[Any], Any] | None = None,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     random_state: Seed = 0,

@@ -6,7 +6,7 @@ from anndata import AnnData
 from .._runtime import Seed, resolve_seed, working
 from .._scoring.embedding import Embedding
 from .._scoring.judge import Judge, read_groups
-from .._scoring.source import MetricArgument, read_source
+from .._scoring.source import MetricArgument, RepArgument, read_source
 from ._docs import with_shared_parameters
 from ._loss import stored_loss
 
@@ -19,7 +19,7 @@ def quality(
     label_key: str | None = None,
     batch_key: str | None = None,
     n_neighbors: int = 15,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     n_samples: int | None = None,
@@ -84,7 +84,7 @@ def compare(
     label_key: str | None = None,
     batch_key: str | None = None,
     n_neighbors: int = 15,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     n_samples: int | None = None,

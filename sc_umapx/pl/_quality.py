@@ -12,7 +12,7 @@ from .._graph.build import count_others, graph_from_distances
 from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
 from .._scoring.embedding import Embedding
 from .._scoring.judge import Judge
-from .._scoring.source import MetricArgument, read_source
+from .._scoring.source import MetricArgument, RepArgument, read_source
 from .._slots.graphs import DEFAULT_KEY
 from .._slots.names import basis_key, read_basis
 from ..core.layout.curve import fit_curve
@@ -33,7 +33,7 @@ def parameter_grid(
     min_dist: float | Sequence[float] = (0.05, 0.5, 1.0),
     *,
     color: str | None = None,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     umap_kwargs: dict[str, Any] | None = None,
@@ -109,7 +109,7 @@ def compare(
     scores: str | Sequence[str] = ("trustworthiness", "neighbor_recall", "distance_correlation"),
     baseline: bool = True,
     n_neighbors: int = 15,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     n_samples: int | None = None,
@@ -171,7 +171,7 @@ def shepard(
     basis: str = "umap",
     *,
     n_pairs: int = 100_000,
-    use_rep: str | None = None,
+    use_rep: RepArgument = None,
     metric: MetricArgument = None,
     neighbors_key: str | None = None,
     random_state: Seed = 0,

@@ -3,10 +3,11 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from .._graph.build import Recipe
 from .._graph.current import Current, current_graph
 from .._runtime import Seed, resolve_seed, whole_number, working
 from .._scoring.embedding import Embedding
-from .._scoring.source import Source, graph_source
+from .._scoring.source import Source
 from .._slots.changes import Changes, check_key, check_writable
 from ..core.arrays import Floats
 from ..core.scores import cells
@@ -79,9 +80,8 @@ def reliability(
             current.graph, embedding.ruler(workers), seed, workers
         )
         if n_runs:
-            source = None if current.coordinates is None else graph_source(adata, embedding.neighbors_key, workers)
             changes["obs", f"{prefix}_stability"] = _stability(
-                embedding, current, source, arguments, n_runs, seed, workers
+                embedding, current, arguments, n_runs, seed, workers
             )
     return changes.commit(adata, copy=copy)
 
@@ -89,7 +89,6 @@ def reliability(
 def _stability(
     embedding: Embedding,
     current: Current,
-    source: Source | None,
     arguments: dict[str, Any],
     n_runs: int,
     seed: int,
@@ -103,9 +102,8 @@ def _stability(
         connectivities, distances = (
             None if graph is None else graph[order][:, order].sorted_indices() for graph in graphs
         )
-        run = lay_out(
-            connectivities, distances, source and source.of(order), workers, random_state=run_seed, **arguments
-        )
+        source = None if current.coordinates is None else Source(current.coordinates(order), Recipe())
+        run = lay_out(connectivities, distances, source, workers, random_state=run_seed, **arguments)
         run.positions[order] = run.positions.copy()
         total += cells.agreement(ruler, run.ruler(workers), run_seed, workers)
     return (total / n_runs).astype(np.float32)

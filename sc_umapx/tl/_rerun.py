@@ -31,7 +31,7 @@ def lay_out(
     for key, matrix in zip(obsp_keys(DEFAULT_KEY), (connectivities, distances), strict=True):
         if matrix is not None:
             stand_in.obsp[key] = matrix
-    if source is not None:
+    if source is not None and source.matrix.shape[1]:
         stand_in.obsm["source"] = source.matrix
         stand_in.uns[DEFAULT_KEY] = {"params": {"use_rep": "source", "metric": source.recipe.metric.name}}
     umap(stand_in, n_jobs=workers.n_threads, **arguments)

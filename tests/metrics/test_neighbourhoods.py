@@ -12,7 +12,10 @@ from sklearn import manifold
 
 import sc_umapx as ux
 from sc_umapx.core.geometry import Geometry
+from sc_umapx.core.scores import rulers
 from sc_umapx.core.search import nearest
+from sc_umapx.core.search.nearest import Metric
+from sc_umapx.core.workers import Workers
 
 
 def projected(points):
@@ -115,13 +118,24 @@ def test_a_matrix_too_large_to_make_dense_is_scored_as_it_is(monkeypatch):
     pd.testing.assert_frame_equal(ux.metrics.compare(adata, "umap", use_rep="X"), dense, atol=1e-3)
 
 
+@pytest.mark.parametrize("metric", ["chebyshev", lambda x, y: max(abs(x - y))])
+def test_other_metrics_give_the_same_with_and_without_a_full_matrix(metric):
+    points, order = blobs(70)[0].astype(np.float64), np.arange(70, dtype=np.int32)
+    expected = cdist(points, points, "chebyshev")
+    for ruler in (rulers.ruler_for(points, Metric(metric), Workers()), rulers.Borrowed(points, Metric(metric))):
+        np.testing.assert_allclose(ruler.from_probes(order[:64])(order), expected[:, :64], rtol=1e-6)
+        np.testing.assert_allclose(ruler.pairs(order, order[::-1]), expected[order, order[::-1]], rtol=1e-6)
+
+
 def test_a_view_of_a_backed_file_is_scored(adata, tmp_path):
     adata.write_h5ad(tmp_path / "cells.h5ad")
     backed = read_h5ad(tmp_path / "cells.h5ad", backed="r")
     assert ux.metrics.trustworthiness(backed[::2]) == ux.metrics.trustworthiness(adata[::2].copy())
 
 
-def test_too_many_neighbours_are_lowered_with_a_warning(adata):
+def test_too_many_neighbours_are_lowered_with_a_warning_or_refused(adata):
+    with pytest.raises(ValueError, match="`n_neighbors` can be at most 1000"):
+        ux.metrics.continuity(projected(blobs(3_000)[0]), n_neighbors=1_400)
     with pytest.warns(UserWarning, match="`n_neighbors` is 4, not 15"):
         assert ux.metrics.continuity(adata[:10]) == ux.metrics.continuity(adata[:10], n_neighbors=4)
 

@@ -21,6 +21,8 @@ from ..workers import Workers
 # Probes are measured from four vectors at a time, one in each lane.
 QUARTERS, PANEL = (0, 1, 2, 3), 4 * LANES
 LOOK_AHEAD = 8
+# Under a slow metric, so few cells have fewer distances than the scores would ask for one by one.
+MAX_TABLE_CELLS = 4096
 # Takes cells, and gives a row of keys for each: one to every probe. Keys grow with distance.
 Measure = Callable[[Ints], Floats]
 
@@ -48,7 +50,10 @@ def ruler_for(matrix: Matrix, metric: Metric, workers: Workers) -> Ruler:
     matrix = _dense_if_cheap(matrix)
     if metric.is_tuned and not sparse.issparse(matrix):
         return Straight.of(matrix, metric.name, workers)
-    return Borrowed(matrix.astype(np.float64), metric)
+    precise = matrix.astype(np.float64)
+    if matrix.shape[0] <= MAX_TABLE_CELLS:
+        return Table(_all_distances(precise, precise, metric))
+    return Borrowed(precise, metric)
 
 
 @dataclass
@@ -138,6 +143,26 @@ class Curved(Ruler):
         return np.sqrt(keys) if self.geometry.name == "torus" else 2 * np.arcsinh(np.sqrt(keys))
 
 
+def _all_distances(left: Matrix, right: Matrix, metric: Metric) -> Floats:
+    from sklearn.metrics import pairwise_distances
+
+    function = metric.function if callable(metric.function) else metric.name
+    return np.ascontiguousarray(pairwise_distances(left, right, function, **metric.options), np.float32)
+
+
+class Table(Ruler):
+    """A full matrix of distances."""
+
+    def __init__(self, table: Floats) -> None:
+        self.n_cells, self.table = len(table), table
+
+    def from_probes(self, probes: Ints) -> Measure:  # noqa: D102
+        return lambda cells: self.table[cells[:, None], probes]
+
+    def pairs(self, left: Ints, right: Ints) -> Floats:  # noqa: D102
+        return self.table[left, right]
+
+
 class Borrowed(Ruler):
     """Any other metric, and large sparse matrices, by scikit-learn."""
 
@@ -145,11 +170,7 @@ class Borrowed(Ruler):
         self.n_cells, self.matrix, self.metric = matrix.shape[0], matrix, metric
 
     def _between(self, left: Ints, right: Ints) -> Floats:
-        from sklearn.metrics import pairwise_distances
-
-        function = self.metric.function if callable(self.metric.function) else self.metric.name
-        found = pairwise_distances(self.matrix[left], self.matrix[right], function, **self.metric.options)
-        return np.ascontiguousarray(found, np.float32)
+        return _all_distances(self.matrix[left], self.matrix[right], self.metric)
 
     def from_probes(self, probes: Ints) -> Measure:  # noqa: D102
         return lambda cells: self._between(cells, probes)
