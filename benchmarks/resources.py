@@ -106,9 +106,7 @@ def startup(arguments, seed):
         run = partial(subprocess.run, env=os.environ | {"NUMBA_CACHE_DIR": folder}, check=True)
         first = seconds(partial(run, [sys.executable, "-c", embed]))
         base, later = (seconds(partial(run, [sys.executable, "-c", code]), 7) for code in (read, embed))
-    print(
-        f"imports and reading {base:.2f} s; embedding adds {first - base:.1f} s at first, then {later - base:.2f} s"
-    )
+    print(f"import and read {base:.2f} s; embedding adds {first - base:.1f} s at first, then {later - base:.2f} s")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from .edges import MAX_DEGREE, prefetch_edges, thin, thinning_quantum
 # Nodes merged into one per level: more make fewer and cheaper levels, and rougher ones.
 MAX_RATIO = 6
 # In each round, a node follows only a tie at least this share of its strongest.
-STRICTNESS = (0.5, 0.5, 0.25, 0.0)
+STRICTNESS = (0.8, 0.6, 0.4, 0.2, 0.0)
 GRAIN = 4096
 
 

@@ -52,6 +52,29 @@ def _root(links: Ints, start: int) -> int:
     return node  # type: ignore[return-value]
 
 
+def diameter(graph: Graph) -> int:
+    """Estimate the most hops between two nodes, in the component of the best connected one."""
+    node, queue = int(np.diff(graph.indptr).argmax()), np.empty(graph.n_nodes, np.int32)
+    for _ in range(2):
+        hops = np.full(graph.n_nodes, -1, np.int32)
+        node = _farthest(graph, node, hops, queue)
+    return int(hops[node])
+
+
+@kernel
+def _farthest(graph: Graph, start: int, hops: Ints, queue: Ints) -> int:
+    hops[start], queue[0] = 0, start
+    n_done, n_queued = 0, 1
+    while n_done < n_queued:
+        node = queue[n_done]
+        for other in graph.indices[graph.indptr[node] : graph.indptr[node + 1]]:
+            if hops[other] < 0:
+                hops[other], queue[n_queued] = hops[node] + 1, other
+                n_queued += 1
+        n_done += 1
+    return queue[n_queued - 1]
+
+
 def separate(positions: Floats, labels: Ints) -> None:
     """Shift components, smallest last, to about the nearest spot where they touch no other.
 

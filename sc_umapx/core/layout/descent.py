@@ -4,6 +4,7 @@ An epoch reads frozen positions and each cell writes only its own row, so neithe
 their number can change the result. Steps are Adam's, so that a hub moves no faster than a leaf.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -41,6 +42,7 @@ class Phase:
     repulsion: float  # the weight of a cell's mean repulsion against its mean attraction
     n_negatives: int
     density: float = 0.0  # the weight of densMAP's reward
+    taut: float = math.inf  # the squared length from which edges are springs
 
 
 class Epoch(NamedTuple):
@@ -53,6 +55,7 @@ class Epoch(NamedTuple):
     n_negatives: int
     forget_momentum: float
     forget_power: float
+    taut: float
 
     @classmethod
     def of(cls, phase: Phase, number: int, seed: int) -> "Epoch":
@@ -60,7 +63,9 @@ class Epoch(NamedTuple):
         step = phase.first_step * (1 - number / phase.n_epochs)
         # At first the averages are plain means, which is Adam's bias correction.
         rates = max(FORGET_MOMENTUM, 1 / (number + 1)), max(FORGET_POWER, 1 / (number + 1))
-        return cls(seed, step, float(phase.b), phase.repulsion / phase.n_negatives, phase.n_negatives, *rates)
+        return cls(
+            seed, step, float(phase.b), phase.repulsion / phase.n_negatives, phase.n_negatives, *rates, phase.taut
+        )
 
 
 class Motion(NamedTuple):
@@ -175,7 +180,7 @@ def _move_blocks(
         pull = push = simd.zeros_like(here)
         for row in range(edges.first_row[block], edges.first_row[block + 1]):
             towards, squared = separation(space, here, simd.gather_points(partners, edges.targets, row, axes))
-            pull = simd.fma(towards, attraction(squared, simd.load(edges.weights, row), epoch.b), pull)
+            pull = simd.fma(towards, attraction(squared, simd.load(edges.weights, row), epoch.b, epoch.taut), pull)
         drawn = approx.scramble(block, epoch.seed) * (len(pool) - epoch.n_negatives + 1) >> 32
         for other in range(drawn, drawn + epoch.n_negatives):
             towards, squared = separation(space, here, simd.splat_point(pool, other, axes))

@@ -14,7 +14,7 @@ from .components import label_components, separate
 from .descent import Phase, descend, displace
 from .options import LayoutOptions
 from .spaces import Disk, Flat, Space
-from .start import Coordinates, NamedStart, Summary, given_start, named_start
+from .start import Coordinates, NamedStart, Summary, given_start, named_start, widened_for_chains
 from .wrap import given_curved_start, named_curved_start
 
 # The coarsest summary has a node per so many cells, within these bounds. More nodes keep more of
@@ -22,18 +22,6 @@ from .wrap import given_curved_start, named_curved_start
 CELLS_PER_NODE, MIN_NODES, MAX_NODES = 5, 100, 600
 # Cells that start on one spot would feel the same forces for ever.
 JITTER = 0.1
-
-
-def embed(
-    graph: Graph,
-    start: NamedStart | Array,
-    coordinates: Coordinates | None,
-    options: LayoutOptions,
-    seed: int,
-    workers: Workers,
-) -> Floats:
-    """Lay out a symmetric graph with sorted rows, from a named start or from given positions."""
-    return lay_out(graph, start, coordinates, options, seed, workers)[0]
 
 
 def lay_out(
@@ -45,7 +33,10 @@ def lay_out(
     workers: Workers,
     radii: Floats | None = None,
 ) -> tuple[Floats, Geometry]:
-    """Return what `embed` does, and the space that it lies in. densMAP needs the data's `log_radii`."""
+    """Lay out a symmetric graph with sorted rows; return the positions and the space that they lie in.
+
+    densMAP needs the data's `log_radii`.
+    """
     levels = [Level.finest(graph, workers)]
     if isinstance(start, str):
         levels = coarsen(levels[0], min(max(graph.n_nodes // CELLS_PER_NODE, MIN_NODES), MAX_NODES), workers)
@@ -61,6 +52,7 @@ def lay_out(
         summary = Summary.of(levels[-1], owners[-1], coordinates, options.n_components)
         if is_flat:
             positions = named_start(start, summary, options.n_components, seed, workers)
+            positions = widened_for_chains(positions, summary, graph)
         else:
             space, positions = named_curved_start(start, summary, options, seed, workers)
     elif is_flat:

@@ -2,7 +2,8 @@
 
 Lengths are in units of a^(-1/2b), where the similarity is q = 1 / (1 + s^b) for a squared distance
 s. An edge costs -log q and a random pair -log(1 - q). With t = s^(1 - b), q = t / (s + t), so one
-power, good to 1%, gives either gradient.
+power gives either gradient. It is a rough one, since the noise of sampling is far larger and an
+accurate one makes an epoch 60% slower.
 """
 
 from .. import approx, simd
@@ -11,20 +12,22 @@ from ..simd import Vector
 
 # Repulsion has a pole at s = 0, which umap-learn clips. Ours stops growing below this s: a smaller
 # core keeps tiny clusters wider, and makes the sampled force noisier.
-CORE = 0.25
+CORE = 0.18
 TINY = 1e-9
+# The relative error of a force is below this times (1 + |1 - b|).
+POWER_ERROR = 0.032
 
 
 @inline
 def crossover(squared: Vector, b: float) -> Vector:
     """Return t."""
-    return approx.exp2(approx.log2(squared + TINY) * (1 - b))
+    return approx.power(squared + TINY, 1 - b)
 
 
 @inline
-def attraction(squared: Vector, weight: Vector, b: float) -> Vector:
-    """Return `weight` times the derivative of -log q by s, over b."""
-    return weight / (squared + crossover(squared, b))
+def attraction(squared: Vector, weight: Vector, b: float, taut: float) -> Vector:
+    """Return `weight` times the derivative of -log q by s, over b. Beyond s = `taut` it is a spring."""
+    return weight / (simd.minimum(squared, taut) + crossover(squared, b))
 
 
 @inline

@@ -10,19 +10,24 @@ from .descent import Phase
 from .spaces import SPACES
 
 # First step lengths, in the units of the forces. Longer steps untangle more and keep less of the start.
-COARSEST_STEP, COARSE_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.33, 0.8
+COARSEST_STEP, COARSE_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.4, 0.8
 COARSEST_EPOCHS, COARSE_EPOCHS, SINGLE_LEVEL_EPOCHS = 200, 100, 300
 # Full-size epochs by cell count. A small graph's are nearly free, and each of its cells shows.
 FINE_EPOCHS = {5_000: 200, 20_000: 100, 60_000: 60}
 # Merged nodes hold some cells of the next cluster, whose edges would draw the two together.
-COARSE_REPULSION = 2.0
+COARSE_REPULSION = 4.0
+# UMAP's pull fades with distance, so a stretched bridge snaps. Between merged nodes it keeps growing
+# from this squared length on, which holds trajectories together while the wide start contracts.
+COARSE_TAUT = 9.0
 # Random cells that repel each cell per epoch, for each of `negative_sample_rate`.
-SAMPLES_PER_RATE, MAX_NEGATIVES = 3, 1024
+SAMPLES_PER_RATE, MAX_NEGATIVES = 4, 1024
 # For b > 1 the pull of an edge vanishes at short range, which leaves close cells in no particular
 # order. So the last epochs pull with a sharper curve, in steps of about the spacing of the dots:
 # neighbours close ranks, and the shapes that `min_dist` gives stay.
 SETTLING_SHARE, SETTLING_B, SETTLING_STEP, MAX_SETTLING_STEP = 1 / 6, 0.5, 2.0, 0.025
 MAX_SETTLING_EPOCHS = 10
+# The steps shrink to nothing between this b and 1, where the curve is sharp enough by itself.
+FULL_SETTLING_B = 1.3
 # densMAP's epochs start over with this step. Longer ones let clusters swell further, and outliers fly further.
 DENSITY_STEP, DENSITY_EXTRA_EPOCHS = 0.2, 200
 MAX_COMPONENTS = 128
@@ -82,7 +87,7 @@ class LayoutOptions:
     def coarse_phase(self, *, is_coarsest: bool) -> Phase:
         """Return the phase for a summary of the graph."""
         epochs_and_step = (COARSEST_EPOCHS, COARSEST_STEP) if is_coarsest else (COARSE_EPOCHS, COARSE_STEP)
-        return self.phase(*epochs_and_step, COARSE_REPULSION)
+        return replace(self.phase(*epochs_and_step, COARSE_REPULSION), taut=COARSE_TAUT)
 
     def fine_phases(self, n_cells: int, *, has_summaries: bool) -> list[Phase]:
         """Return the phases for the graph itself, which take `maxiter` epochs together."""
@@ -91,13 +96,14 @@ class LayoutOptions:
             n_epochs, step = int(np.interp(n_cells, list(FINE_EPOCHS), list(FINE_EPOCHS.values()))), FINE_STEP
         n_epochs += DENSITY_EXTRA_EPOCHS * self.rewards_density
         n_epochs = n_epochs if self.maxiter is None else self.maxiter
-        n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS)
+        n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS) if self.b > 1 else 0
         n_dense = math.ceil((n_epochs - n_settling) * self.dens_frac) * self.rewards_density
         main = self.phase(n_epochs - n_settling - n_dense, step)
         dense = replace(self.phase(n_dense, DENSITY_STEP), density=self.dens_lambda)
-        settling_step = min(self.alpha, 1) * min(SETTLING_STEP / math.sqrt(n_cells), MAX_SETTLING_STEP)
+        settling_step = min(self.alpha, 1, (self.b - 1) / (FULL_SETTLING_B - 1))
+        settling_step *= min(SETTLING_STEP / math.sqrt(n_cells), MAX_SETTLING_STEP)
         return [
             main,
             *([dense] if n_dense else []),
-            Phase(n_settling, settling_step, min(self.b, SETTLING_B), main.repulsion / 2, main.n_negatives),
+            Phase(n_settling, settling_step, SETTLING_B, main.repulsion / 2, main.n_negatives),
         ]

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from ..arrays import Array, Floats, Groups, Ints
+from ..arrays import Array, Floats, Graph, Groups, Ints
 from ..linalg import group_means, normalised, principal_scores
 from ..workers import Workers
 from .coarsen import Level
-from .components import label_components
+from .components import diameter, label_components
 from .scaling import scale_distances
 from .spectral import eigenmaps
 
@@ -24,8 +24,12 @@ CELLS_PER_NODE = 32
 PLAIN_RADIUS = 4.0
 # A start wider than that keeps clusters at their distances, but would tear a continuum. So it
 # grows with the data's variance over its edges' squared length, which is large only for separate
-# clusters, and with the fourth root of the cell count, since finer dots leave room for more gaps.
-RADIUS_PER_CONTRAST, RADIUS_PER_CELLS = 2.45, 1.3
+# clusters, and up to a limit by cell count, since finer dots leave room for more gaps.
+RADIUS_PER_CONTRAST = 2.45
+MAX_RADIUS = {2_000: 6, 10_000: 10, 100_000: 26, 1_000_000: 34}
+# A thin chain of cells is about four times this long per hop of the graph, and buckles in less room.
+# Only a graph whose summary is so many hops across can be such a chain.
+RADIUS_PER_HOP, MIN_CHAIN_HOPS = 0.12, 25
 # Below this contrast the coordinates say nothing about the graph; unrelated ones have 0.5.
 MIN_CONTRAST = 0.6
 # Outlying nodes start no farther out than this many radii, or they would shrink the picture.
@@ -69,7 +73,10 @@ def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int
         if name == "pca":
             return _resized(scores, counts, 2 * PLAIN_RADIUS)
         if (contrast := _contrast(summary.level, points, counts)) > MIN_CONTRAST:
-            radius = min(RADIUS_PER_CONTRAST * contrast, RADIUS_PER_CELLS * np.sqrt(np.sqrt(counts.sum())))
+            radius = min(
+                RADIUS_PER_CONTRAST * contrast,
+                np.interp(counts.sum(), list(MAX_RADIUS), list(MAX_RADIUS.values())),
+            )
             by_data = _resized(scale_distances(points, counts, scores), counts, max(radius, PLAIN_RADIUS))
             if name == "multilevel":
                 return by_data
@@ -78,6 +85,14 @@ def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int
     else:
         within = eigenmaps(summary.level, n_components, workers)
     return _by_component(within, summary, by_data)
+
+
+def widened_for_chains(positions: Floats, summary: Summary, graph: Graph) -> Floats:
+    """Return a start with room for a long line or ring to lie unfolded."""
+    if diameter(summary.level.graph) <= MIN_CHAIN_HOPS:
+        return positions
+    radius = spread_of(positions, summary.counts)[1]
+    return positions * np.float32(max(1, RADIUS_PER_HOP * diameter(graph) / (radius or 1)))
 
 
 def given_start(positions: Array) -> Floats:

@@ -14,7 +14,7 @@ from ..geometry import TURN, Geometry
 from ..jit import inline, kernel
 from ..linalg import prefetch_row, squared_distance
 from ..search.frame import Frame
-from ..search.nearest import Matrix, Metric, _dense_if_cheap
+from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..simd import LANES, Vector
 from ..workers import Workers
 
@@ -47,7 +47,7 @@ class Ruler(ABC):
 
 def ruler_for(matrix: Matrix, metric: Metric, workers: Workers) -> Ruler:
     """Return the fastest ruler for the rows of `matrix`."""
-    matrix = _dense_if_cheap(matrix)
+    matrix = dense_if_cheap(matrix)
     if metric.is_tuned and not sparse.issparse(matrix):
         return Straight.of(matrix, metric.name, workers)
     precise = matrix.astype(np.float64)

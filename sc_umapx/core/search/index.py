@@ -28,7 +28,7 @@ MAX_PILOT_NEIGHBOURS = 32
 # A floor under the tuned reach, for the rare cells that no pilot stood for.
 MIN_LISTS, MIN_GAP = 16, 0.25
 # Tasks differ in cost, so there are many; and none is long, so that Ctrl-C is heard.
-TASKS_PER_THREAD, LISTS_PER_TASK = 16, 4096
+TASKS_PER_THREAD, LISTS_PER_TASK, WORK_PER_TASK = 16, 4096, 1 << 28
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,16 @@ class Index:
         return self._search(points, np.full_like(rows, -1), Groups.from_labels(homes, len(self.centres)), workers)
 
     def _search(self, points: Floats, own_cell: Ints, by_home: Groups, workers: Workers) -> Neighbours:
-        queries, (groups, homes) = self._queries(points, own_cell), by_home.cut(MAX_QUERIES)
+        queries, (groups, homes) = (
+            self._queries(points, own_cell),
+            by_home.cut(min(MAX_QUERIES, 1 + WORK_PER_TASK // self.k**2)),
+        )
         enough = int(np.searchsorted(np.cumsum(np.sort(np.diff(self.lists.starts))), self.k + 1)) + 1
         n_lists = min(max(self.reach.n_lists, enough), len(self.centres))
-        step = max(1, min(len(homes) // (TASKS_PER_THREAD * workers.n_threads), LISTS_PER_TASK // n_lists))
+        step = max(
+            1,
+            min(len(homes) // (TASKS_PER_THREAD * workers.n_threads), LISTS_PER_TASK // max(n_lists, 4 * self.k)),
+        )
 
         def search(task: int) -> None:
             lists = nearest_lists(self.centres, homes[task * step : (task + 1) * step], n_lists)

@@ -14,6 +14,7 @@ from ..workers import Workers
 from . import rows
 from .frame import METRICS, Frame
 from .index import Index
+from .partition import squared_distances
 
 Matrix = Any  # a 2-D array or a scipy CSR matrix
 
@@ -22,6 +23,8 @@ ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "taxi
 MAX_DENSE_VALUES, MAX_DENSE_COLUMNS = 1 << 26, 256
 # Below this many cells scanpy is exact under any metric, and under the Euclidean one below twice as many.
 MAX_EXACT_CELLS = 4096
+# The index keeps neighbours in order as it finds them, which takes time in k squared.
+MAX_INDEXED_K = 2000
 # pynndescent's result depends on its number of threads, so that is fixed.
 N_DESCENT_THREADS = 1
 # numba's own thread pool, which pynndescent uses, aborts under two callers at once.
@@ -52,8 +55,10 @@ def nearest_neighbours(
     matrix: Matrix, metric: Metric, k: int, seed: int, workers: Workers, *, exact: bool = False
 ) -> Neighbours:
     """Return each row's `k` nearest other rows. Only NN-descent uses the seed."""
-    matrix, n_cells = _dense_if_cheap(matrix), matrix.shape[0]
+    matrix, n_cells = dense_if_cheap(matrix), matrix.shape[0]
     if metric.is_tuned and not sparse.issparse(matrix):
+        if k > MAX_INDEXED_K:
+            return _by_sorting(matrix, metric, k, workers)
         return Index.build(matrix, metric.name, k, workers, exact=exact).neighbours(workers)
     from sklearn.metrics import pairwise_distances
 
@@ -67,9 +72,17 @@ def nearest_neighbours(
     return nn_descent(matrix, metric, k, seed)
 
 
+def _by_sorting(matrix: Array, metric: Metric, k: int, workers: Workers) -> Neighbours:
+    frame = Frame.fit(matrix, metric.name, workers)
+    points, cells = frame.apply(matrix, workers), np.arange(len(matrix), dtype=np.int32)
+    return rows.from_blocks(
+        lambda at: frame.distances(squared_distances(points, cells[at])), len(cells), k, workers
+    )
+
+
 def euclidean_rows(matrix: Matrix, metric: Metric, workers: Workers) -> Floats:
     """Return rows of whole vectors whose Euclidean distances roughly follow `metric`, up to scale."""
-    matrix = _dense_if_cheap(matrix)
+    matrix = dense_if_cheap(matrix)
     if sparse.issparse(matrix):
         # Adding columns together under random signs keeps distances on average.
         n_features, rng = matrix.shape[1], np.random.default_rng(0)
@@ -80,7 +93,8 @@ def euclidean_rows(matrix: Matrix, metric: Metric, workers: Workers) -> Floats:
     )
 
 
-def _dense_if_cheap(matrix: Matrix) -> Matrix:
+def dense_if_cheap(matrix: Matrix) -> Matrix:
+    """Return a sparse matrix as a dense one, unless that would be large."""
     n_cells, n_features = matrix.shape
     is_cheap = n_cells * n_features <= MAX_DENSE_VALUES or n_features <= MAX_DENSE_COLUMNS
     return matrix.toarray() if sparse.issparse(matrix) and is_cheap else matrix

@@ -131,6 +131,13 @@ def nearest_lists(centres: Floats, homes: Ints, count: int) -> Ints:
     return keys[:, :count].astype(np.int32)
 
 
+def squared_distances(points: Floats, rows: Ints) -> Floats:
+    """Return the squared distances from some rows to all."""
+    keys = np.empty((len(rows), len(points)), np.int64)
+    _key_by_distance(points, rows, keys)
+    return np.maximum((keys >> 32) - 1, 0).astype(np.int32).view(np.float32)
+
+
 @kernel
 def _key_by_distance(centres: Floats, homes: Ints, keys: Array) -> None:
     for at in range(len(homes)):
