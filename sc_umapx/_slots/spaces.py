@@ -1,5 +1,6 @@
 """What curved layouts and densMAP read and record, beyond a plain embedding."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, get_args
 
@@ -52,6 +53,22 @@ def check_start(init_pos: Any, start: str | Array, output_metric: OutputMetric) 
         raise ValueError(f"`init_pos='paga'` is a flat layout. Use 'multilevel' with {output_metric=}.")
     if output_metric == "poincare" and (np.square(start).sum(axis=1) >= 1).any():
         raise ValueError("`init_pos` has points outside the Poincaré disk. Scale them to norms below 1.")
+
+
+def pooled_distances(parts: Sequence[tuple[Any, float]]) -> Any:
+    """Put weighted graphs' distances side by side, each on its own scale; None if one has none.
+
+    A graph that is merged from others has only memberships, which are alike at every density.
+    """
+    blocks = []
+    for distances, weight in parts:
+        if weight > 0:
+            if not sparse.issparse(distances):
+                return None
+            block = sparse.csr_matrix(distances, dtype=np.float64)
+            is_measured = (block.data > 0) & (block.data < np.inf)
+            blocks.append(block * (weight / (block.data[is_measured].mean() if is_measured.any() else 1)))
+    return sparse.hstack(blocks, format="csr")
 
 
 def read_radii(distances: Any, neighbors_key: str, workers: Workers) -> Floats:

@@ -9,7 +9,7 @@ from sc_umapx.core.geometry import Geometry
 from sc_umapx.core.layout.density import VARIANCE_SHIFT, Density, log_radii
 from sc_umapx.core.layout.descent import Epoch, Motion, Phase, displace
 from sc_umapx.core.layout.edges import interleave
-from sc_umapx.core.layout.forces import CORE
+from sc_umapx.core.layout.forces import CORE, POWER_ERROR
 from sc_umapx.core.layout.spaces import SPACES, Flat
 from sc_umapx.core.workers import Workers
 
@@ -69,10 +69,12 @@ class Scene:
         return -gradient / (2 * b)
 
 
-def assert_near(forces, expected):
-    """The kernel's powers are good to 1%."""
+def assert_near(forces, expected, b):
+    """Hold the kernel to its stated error. Forces that nearly cancel keep the error of their parts."""
     lengths = np.linalg.norm(expected, axis=1)
-    assert (np.linalg.norm(forces - expected, axis=1) < 0.02 * (lengths + lengths.mean())).all()
+    assert (
+        np.linalg.norm(forces - expected, axis=1) < POWER_ERROR * (1 + abs(1 - b)) * (lengths + lengths.mean())
+    ).all()
 
 
 @pytest.mark.parametrize("b", [0.8, 1.33])
@@ -80,7 +82,7 @@ def assert_near(forces, expected):
 def test_edges_pull_down_the_gradient(name, b):
     scene = Scene(name)
     expected = scene.downhill(lambda positions: scene.edge_cost(positions, b), b) / scene.mass[:, None]
-    assert_near(scene.forces(scene.edges, b), expected)
+    assert_near(scene.forces(scene.edges, b), expected, b)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -90,7 +92,7 @@ def test_random_cells_push_down_the_gradient(name):
     pushes = scene.forces(scene.edges._replace(weights=0 * scene.edges.weights), b, repulsion=1.0)
     beyond_core = scene.distances(scene.positions[:, None], scene.pool).min(axis=1) ** 2 > CORE
     assert beyond_core.sum() > N_CELLS / 2
-    assert_near(pushes[beyond_core], expected[beyond_core])
+    assert_near(pushes[beyond_core], expected[beyond_core], b)
 
 
 @pytest.mark.parametrize(("name", "b"), [("euclidean", 0.8), ("euclidean", 1.33), ("torus", 1.33)])
@@ -107,7 +109,7 @@ def test_densmap_pulls_down_the_gradient_of_its_objective(name, b):
 
     density = Density.of(scene.edges, wanted, scene.mass, scene.order)
     edges = density.reweighted(scene.space, scene.motion.before, b, weight, Workers())
-    assert_near(scene.forces(edges, b), scene.downhill(cost, b) / scene.mass[:, None])
+    assert_near(scene.forces(edges, b), scene.downhill(cost, b) / scene.mass[:, None], b)
 
 
 @pytest.mark.parametrize("name", NAMES)
