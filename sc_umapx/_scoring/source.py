@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._graph.build import PRECOMPUTED, Recipe, build_graph, count_others
-from .._graph.joint import Joint, JointRecipe, ViewRecipe, build_joint, is_joint
+from .._graph.joint import Joint, JointRecipe, ViewRecipe, is_joint
 from .._runtime import warn
 from .._slots.changes import Changes
 from .._slots.graphs import DEFAULT_KEY, GraphResult, StoredGraph, find_graph
@@ -160,7 +160,7 @@ def _named(data: Any, use_rep: Any, recipe: Recipe, workers: Workers) -> Source:
     if len(names) == 1:
         return _read(data, replace(recipe, use_rep=names[0]), workers)
     views = [ViewRecipe(name, metric=recipe.metric) for name in names]
-    return JointSource.from_joint(build_joint(data, JointRecipe(views, recipe), Changes(), workers)[1])
+    return JointSource.from_joint(Joint.weighed(data, JointRecipe(views, recipe), Changes(), workers))
 
 
 def _read(data: Any, recipe: Recipe, workers: Workers) -> Source:
