@@ -17,7 +17,7 @@ from ..core.workers import Workers
 from .embedding import Embedding
 from .source import Source
 
-# Cells that are compared with all others in a large set; trustworthiness is then good to about 0.001.
+# Cells that are compared with all others in a large set; trustworthiness is then good to about 0.002.
 N_PROBES = 2048
 # Keeping the nearest in order takes time by the square of their number.
 MAX_NEIGHBOURS = 1000
