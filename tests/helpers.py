@@ -4,13 +4,17 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import pytest
 from anndata import AnnData
 from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+
+import sc_umapx as ux
 
 # A number of cells for each search. Neither is a multiple of the vector width.
 N_EXACT, N_APPROXIMATE = 403, 10_203
@@ -119,3 +123,29 @@ def output_of(process):
         process.kill()
     assert process.returncode == 0, errors
     return output
+
+
+def embedded(points, **arguments):
+    """Return the UMAP of `points`."""
+    adata = cells(points)
+    ux.tl.umap(adata, **arguments)
+    return adata.obsm["X_umap"]
+
+
+def neighboured(points, *positional, **arguments):
+    """Return an AnnData of `points` with their graph."""
+    adata = cells(points)
+    ux.pp.neighbors(adata, *positional, **arguments)
+    return adata
+
+
+@contextmanager
+def refused(adata, error, match):
+    """Expect an error that leaves `adata` byte-identical."""
+    before = as_bytes(adata)
+    with pytest.raises(error, match=match):
+        yield
+    assert as_bytes(adata) == before
+
+
+both_searches = pytest.mark.parametrize("n_cells", [N_EXACT, N_APPROXIMATE], ids=["exact", "approximate"])

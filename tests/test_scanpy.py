@@ -1,0 +1,161 @@
+"""Scanpy and umap-learn as oracles, and scanpy as the reader of what we write."""
+
+import inspect
+import pickle
+
+import anndata
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import scanpy as sc
+from helpers import as_bytes, blobs, cells, edge_stretch, neighboured, output_of, purity, python
+from scipy import sparse, stats
+from sklearn.metrics import adjusted_rand_score
+
+import sc_umapx as ux
+
+SEARCHES = [(15, "euclidean"), (3, "euclidean"), (40, "cosine"), (15, "correlation"), (15, "manhattan")]
+CALIBRATIONS = [(1.0, 0.0), (1.0, 0.3), (0.0, 1.0), (0.5, 1.0), (2.5, 1.0)]
+CURVES = [(0.5, 1.0), (0.001, 1.0), (0.0, 1.0), (0.1, 1.0), (0.99, 1.0), (0.3, 2.0), (0.2, 0.5)]
+POINTS, TYPES = blobs(apart=3)
+
+
+@pytest.fixture(scope="module")
+def peers(tmp_path_factory):
+    """What the peers compute. Interpreted they take seconds, and compiled a minute."""
+    code = f"""
+        import pickle, sys
+        import scanpy as sc
+        from helpers import blobs, cells
+        from sklearn.neighbors import NearestNeighbors
+        from umap.umap_ import find_ab_params, fuzzy_simplicial_set
+
+        points, found = blobs(apart=3)[0], dict()
+        for k, metric in {SEARCHES}:
+            found[k, metric] = sc.pp.neighbors(cells(points), k, use_rep="X_pca", metric=metric, copy=True)
+        for method in ("gauss",):
+            found[method] = sc.pp.neighbors(cells(points), use_rep="X_pca", method=method, copy=True)
+        distances, indices = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(points)
+        distances[:, 0] = 0
+        for connectivity, mix in {CALIBRATIONS}:
+            found["fuzzy", connectivity, mix] = fuzzy_simplicial_set(
+                points, 15, None, None, knn_indices=indices, knn_dists=distances,
+                local_connectivity=connectivity, set_op_mix_ratio=mix,
+            )[0]
+        for min_dist, spread in {CURVES}:
+            found["curve", min_dist, spread] = find_ab_params(spread, min_dist)
+        with open(sys.argv[1], "wb") as file:
+            pickle.dump(found, file)
+    """
+    path = tmp_path_factory.mktemp("peers") / "found.pickle"
+    output_of(python(code, path, NUMBA_DISABLE_JIT="1"))
+    return pickle.loads(path.read_bytes())
+
+
+@pytest.mark.parametrize(("k", "metric"), SEARCHES)
+def test_graphs_equal_scanpys(peers, k, metric):
+    ours, theirs = neighboured(POINTS, k, metric=metric), peers[k, metric]
+    for key in ("connectivities", "distances"):
+        assert abs(ours.obsp[key] - theirs.obsp[key]).max() < 1e-4
+    for name in ("n_neighbors", "method", "metric", "use_rep"):
+        assert ours.uns["neighbors"]["params"][name] == theirs.uns["neighbors"]["params"][name]
+
+
+@pytest.mark.parametrize(("connectivity", "mix"), CALIBRATIONS)
+def test_calibration_equals_umap_learns(peers, connectivity, mix):
+    ours = neighboured(POINTS, local_connectivity=connectivity, set_op_mix_ratio=mix)
+    assert abs(ours.obsp["connectivities"] - peers["fuzzy", connectivity, mix]).max() < 1e-4
+
+
+def test_the_gaussian_kernel_is_scanpys(peers):
+    ours = neighboured(POINTS, method="gauss")
+    assert abs(ours.obsp["connectivities"] - peers["gauss"].obsp["connectivities"]).max() < 1e-6
+    ux.tl.umap(ours)
+    assert purity(ours.obsm["X_umap"], TYPES) > 0.99
+
+
+@pytest.mark.parametrize(("min_dist", "spread"), CURVES)
+def test_a_and_b_equal_umap_learns(peers, min_dist, spread):
+    params = ux.tl.umap(cells(POINTS), min_dist=min_dist, spread=spread, maxiter=0, copy=True).uns["umap"]["params"]
+    assert (params["a"], params["b"]) == pytest.approx(peers["curve", min_dist, spread], rel=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("search", SEARCHES)
+def test_scanpys_graph_is_laid_out_and_left_alone(peers, search):
+    adata = peers[search].copy()
+    ux.tl.umap(adata)
+    assert as_bytes(adata.obsp) == as_bytes(peers[search].obsp)
+    assert edge_stretch(adata.obsm["X_umap"], adata.obsp["connectivities"]) < 0.2
+
+
+@pytest.mark.parametrize("change", ["subset", "new PCA"])
+def test_a_stale_graph_of_scanpys_is_noticed_and_kept(peers, change):
+    adata = peers[15, "euclidean"][:: 2 if change == "subset" else 1].copy()
+    if change == "new PCA":
+        adata.obsm["X_pca"] = blobs(seed=1)[0]
+    before = as_bytes(adata.obsp)
+    with pytest.warns(UserWarning, match="rebuilt"):
+        ux.tl.umap(adata)
+    assert as_bytes(adata.obsp) == before
+    assert as_bytes(adata.obsm) == as_bytes(ux.tl.umap(cells(adata.obsm["X_pca"]), copy=True).obsm)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(ux.pp.neighbors, sc.pp.neighbors), (ux.tl.umap, sc.tl.umap)])
+def test_every_argument_of_scanpys_is_accepted(ours, theirs):
+    assert inspect.signature(theirs).parameters.keys() <= inspect.signature(ours).parameters.keys()
+
+
+@pytest.mark.parametrize("key", [None, "mine"])
+def test_leiden_finds_the_clusters_and_plots_show_our_positions(key):
+    adata = cells(POINTS, TYPES)
+    ux.pp.neighbors(adata, key_added=key)
+    ux.tl.umap(adata, neighbors_key=key, key_added=key)
+    sc.tl.leiden(adata, 0.3, flavor="igraph", n_iterations=2, neighbors_key=key)
+    assert adjusted_rand_score(TYPES, adata.obs["leiden"]) > 0.99
+    axes = sc.pl.embedding(adata, key or "umap", color="leiden", edges=True, neighbors_key=key, show=False)
+    np.testing.assert_array_equal(axes.collections[0].get_offsets(), adata.obsm[key or "X_umap"])
+    plt.close("all")
+
+
+def test_paga_diffmap_and_dpt_follow_a_trajectory_and_paga_starts_a_layout():
+    time = np.linspace(0, 1, 400)
+    points = 20 * time[:, None] + np.random.default_rng(0).normal(size=(400, 5))
+    adata = cells(points, (time * 3.999).astype(int))
+    ux.pp.neighbors(adata)
+    sc.tl.paga(adata, "cell_type")
+    np.testing.assert_array_equal(
+        adata.uns["paga"]["connectivities"].toarray() > 0, np.eye(4, k=1) + np.eye(4, k=-1)
+    )
+    adata.uns["iroot"] = 0
+    sc.tl.diffmap(adata)
+    sc.tl.dpt(adata)
+    assert stats.spearmanr(adata.obs["dpt_pseudotime"], time)[0] > 0.98
+
+    sc.pl.paga(adata, pos=np.array([[0.0, 3], [0.1, 2], [0, 1], [0.1, 0]]), show=False)
+    plt.close("all")
+    ux.tl.umap(adata, init_pos="paga")
+    assert stats.spearmanr(adata.obsm["X_umap"][:, 1], time)[0] < -0.9
+
+
+@pytest.mark.filterwarnings("error:.*rebuilt")
+@pytest.mark.parametrize("form", ["h5ad", "zarr"])
+@pytest.mark.parametrize("arguments", [{}, {"metric": "minkowski", "metric_kwds": {"p": 3}, "n_pcs": 5}])
+def test_results_survive_a_round_trip(tmp_path, form, arguments):
+    adata = neighboured(POINTS, rng=np.random.default_rng(1), **arguments)
+    ux.tl.umap(adata)
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        getattr(adata, f"write_{form}")(tmp_path / f"cells.{form}")
+    back = getattr(anndata, f"read_{form}")(tmp_path / f"cells.{form}")
+    assert back.uns == adata.uns
+    assert as_bytes(back.obsp) == as_bytes(adata.obsp)
+    assert all(isinstance(graph, sparse.csr_matrix) for graph in back.obsp.values())
+    ux.tl.umap(back, key_added="again")
+    assert as_bytes(back.obsm["again"]) == as_bytes(back.obsm["X_umap"]) == as_bytes(adata.obsm["X_umap"])
+
+
+def test_real_cells_keep_their_types_together(real_data):
+    adata = anndata.read_h5ad(real_data / "pbmc3k.h5ad")
+    ux.tl.umap(adata)
+    types = adata.obs["cell_type"].cat.codes
+    assert purity(adata.obsm["X_umap"], types) > purity(adata.obsm["X_pca"], types) - 0.03
