@@ -1,6 +1,7 @@
 """The `sc-umapx` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -10,8 +11,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import anndata
+import h5py
 
 from . import __version__, pp, tl
 
@@ -90,8 +93,7 @@ def _embed(arguments: argparse.Namespace) -> None:
         if given := {name: value for name, value in given.items() if value is not None}:
             pp.neighbors(adata, **given, **shared)
         tl.umap(adata, min_dist=arguments.min_dist, n_components=arguments.n_components, **shared)
-        with anndata.settings.override(allow_write_nullable_strings=True):
-            adata.write_h5ad(output, convert_strings_to_categoricals=False)
+        _write(adata, output)
         for plot in plots:
             _draw(adata, arguments.color, plot)
 
@@ -114,9 +116,50 @@ def _read(path: Path) -> anndata.AnnData:
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file")
     try:
-        return anndata.read_h5ad(path)
+        with warnings.catch_warnings(action="ignore", category=anndata.OldFormatWarning):
+            return anndata.read_h5ad(path)
     except Exception as error:  # a foreign or damaged file can fail anywhere in the reader
         raise ValueError(f"{path} is not a whole .h5ad file ({error})") from error
+
+
+class _PatientFile(io.FileIO):
+    """A file that keeps its first failure for later. HDF5 can crash the process after a failed write."""
+
+    failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        with self._deferring():
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._deferring():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _deferring(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyboardInterrupt) as error:
+            self.failure = self.failure or error
+
+
+def _write(adata: anndata.AnnData, path: Path) -> None:
+    with _PatientFile(path, "w+") as file, anndata.settings.override(allow_write_nullable_strings=True):
+        try:
+            with h5py.File(file, "w") as root:
+                anndata.io.write_elem(root, "/", adata)
+                if adata.raw is None:
+                    root.pop("raw", None)  # a null element, which older readers do not know
+        finally:
+            if isinstance(file.failure, OSError):
+                raise OSError(f"cannot write {path.name}: {file.failure.strerror}")
+            if file.failure:
+                raise file.failure
 
 
 def _draw(adata: anndata.AnnData, color: list[str] | None, path: Path) -> None:

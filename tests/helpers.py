@@ -1,5 +1,6 @@
 """Test data, and oracles that share no code with the package."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -149,3 +150,10 @@ def refused(adata, error, match):
 
 
 both_searches = pytest.mark.parametrize("n_cells", [N_EXACT, N_APPROXIMATE], ids=["exact", "approximate"])
+
+
+def digest(points, metric=None, *, n_jobs=None, **arguments):
+    """Return a hash of every bit of the graph and the UMAP of `points`."""
+    adata = neighboured(points, metric=metric, n_jobs=n_jobs)
+    ux.tl.umap(adata, n_jobs=n_jobs, **arguments)
+    return hashlib.sha256(repr([as_bytes(adata.obsp), as_bytes(adata.obsm["X_umap"])]).encode()).hexdigest()

@@ -44,7 +44,9 @@ def with_wide_indices(points):
 def unsorted_and_repeated(points):
     n_cells, width = points.shape
     columns = np.tile(np.arange(width)[::-1], 2 * n_cells)
-    return sparse.csr_matrix((np.tile(points[:, ::-1] / 2, 2).ravel(), columns, 2 * width * np.arange(n_cells + 1)))
+    return sparse.csr_matrix(
+        (np.tile(points[:, ::-1] / 2, 2).ravel(), columns, 2 * width * np.arange(n_cells + 1))
+    )
 
 
 def frame(points):

@@ -19,7 +19,8 @@ from scipy import sparse
 
 import sc_umapx as ux
 from sc_umapx import _runtime
-from sc_umapx.core.search import index
+from sc_umapx.core.search.index import Index
+from sc_umapx.core.workers import Workers
 
 
 def laid_out(adata):
@@ -54,24 +55,10 @@ def test_each_much_repeated_row_becomes_one_clump(n_cells, n_rows):
     assert purity(laid_out(adata)[:2000], types[:2000]) == 1
 
 
-def test_the_work_on_repeated_rows_grows_linearly(monkeypatch):
-    scan, offered = index.scan_lists, []
-
-    def counting(points, codes, lists, gaps, allowance, slack, k, block):
-        # A query that has k twins takes no part in later lists, so one list at a time counts the real work.
-        for at, one in enumerate(lists):
-            if not (n_active := np.count_nonzero(block.worst)):
-                break
-            offered.append(n_active * (codes.first_panel[one + 1] - codes.first_panel[one]))
-            scan(points, codes, lists[at : at + 1], gaps[at : at + 1], allowance[at : at + 1], slack, k, block)
-
-    monkeypatch.setattr(index, "scan_lists", counting)
-    work = []
-    for n_cells in (25_000, 100_000):
-        offered.clear()
-        neighboured(blobs(5)[0][np.arange(n_cells) % 5])
-        work.append(sum(offered))
-    assert 0 < work[1] < 8 * work[0]  # all pairs would be 16 times
+def test_the_work_on_repeated_rows_grows_linearly():
+    index = Index.build(blobs(5)[0][np.arange(100_000) % 5], "euclidean", 14, Workers())
+    most_compared = index.reach.n_lists * np.diff(index.lists.starts).max()
+    assert most_compared < 5000  # of a cell's 20,000 twins
 
 
 VALUES = {
@@ -84,7 +71,7 @@ VALUES = {
     "constant columns": lambda points: np.pad(points, ((0, 0), (2, 1)), constant_values=1e12),
     "one feature": lambda points: points[:, :1],
     "one wild cell": lambda points: np.vstack([points[:-1], np.full(10, 1e12)]),
-    "columns of unlike scales": lambda points: points * np.geomspace(1e-4, 1e4, 10),
+    "columns of unlike scales": lambda points: points * 8.0 ** np.arange(-5, 5),
     "many ties": lambda points: np.rint(points[:, :4]),
 }
 

@@ -76,7 +76,9 @@ def test_the_gaussian_kernel_is_scanpys(peers):
 
 @pytest.mark.parametrize(("min_dist", "spread"), CURVES)
 def test_a_and_b_equal_umap_learns(peers, min_dist, spread):
-    params = ux.tl.umap(cells(POINTS), min_dist=min_dist, spread=spread, maxiter=0, copy=True).uns["umap"]["params"]
+    params = ux.tl.umap(cells(POINTS), min_dist=min_dist, spread=spread, maxiter=0, copy=True).uns["umap"][
+        "params"
+    ]
     assert (params["a"], params["b"]) == pytest.approx(peers["curve", min_dist, spread], rel=1e-4)
 
 

@@ -92,7 +92,7 @@ def _paga_start(adata: AnnData, n_components: int, seed: int) -> Array:
         raise KeyError("`uns['paga']['pos']` is missing. Run `sc.tl.paga` and then `sc.pl.paga` first.")
     groups, places = adata.obs.get(paga["groups"]), np.asarray(paga["pos"], np.float64)[:, :n_components]
     if (
-        groups is None
+        not hasattr(groups, "cat")
         or len(groups.cat.categories) != len(places)
         or groups.isna().any()
         or not np.isfinite(places).all()

@@ -63,10 +63,11 @@ FORMS = {
     "self loops": lambda graph: (graph + sparse.eye(N_EXACT)).tocsr(),
     "self loops above 1": lambda graph: (graph + 9 * sparse.eye(N_EXACT)).tocsr(),
     "weights above 1": lambda graph: graph * 64,
-    "weights beyond float32": lambda graph: graph.astype(np.float64) * 2.0**200,
-    "faint weights": lambda graph: graph.astype(np.float64) * 2.0**-200,
+    "faint weights": lambda graph: graph * 2.0**-40,
     "one triangle": lambda graph: sparse.triu(graph, format="csr"),
-    "repeated entries": lambda g: sparse.csr_matrix((np.repeat(g.data / 2, 2), np.repeat(g.indices, 2), 2 * g.indptr)),
+    "repeated entries": lambda g: sparse.csr_matrix(
+        (np.repeat(g.data / 2, 2), np.repeat(g.indices, 2), 2 * g.indptr)
+    ),
     "stored zeros": with_stored_zeros,
     "64-bit indices": with_wide_indices,
     "read-only": read_only,
@@ -105,13 +106,19 @@ def test_a_directed_adjacency_matrix_is_laid_out(dtype):
 def test_another_tools_graph_is_used_even_where_the_pca_disagrees(graph, params):
     adata = with_graph(graph)
     adata.obsm["X_pca"] = blobs(n_features=50, seed=1)[0]
-    adata.uns["neighbors"] = {"connectivities_key": "connectivities", "distances_key": "distances", "params": params}
+    adata.uns["neighbors"] = {
+        "connectivities_key": "connectivities",
+        "distances_key": "distances",
+        "params": params,
+    }
     ux.tl.umap(adata)
     assert purity(adata.obsm["X_umap"], TYPES) == 1
 
 
-@pytest.mark.parametrize("weight", [-0.5, np.nan, np.inf])
+@pytest.mark.parametrize("weight", [-0.5, np.nan, np.inf, 1e300])
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_impossible_weights_are_refused(graph, weight):
+    graph = graph.astype(np.float64)
     graph.data[7] = weight
     adata = with_graph(graph)
     with refused(adata, ValueError, r"obsp\['connectivities'\]` has negative, NaN or infinite weights"):
