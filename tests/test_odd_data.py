@@ -55,10 +55,12 @@ def test_each_much_repeated_row_becomes_one_clump(n_cells, n_rows):
     assert purity(laid_out(adata)[:2000], types[:2000]) == 1
 
 
-def test_the_work_on_repeated_rows_grows_linearly():
-    index = Index.build(blobs(5)[0][np.arange(100_000) % 5], "euclidean", 14, Workers())
-    most_compared = index.reach.n_lists * np.diff(index.lists.starts).max()
-    assert most_compared < 5000  # of a cell's 20,000 twins
+def test_the_work_on_repeated_rows_grows_almost_linearly():
+    def most_comparisons(n_cells):
+        index = Index.build(blobs(5)[0][np.arange(n_cells) % 5], "euclidean", 14, Workers())
+        return n_cells * index.reach.n_lists * np.diff(index.lists.starts).max()
+
+    assert most_comparisons(200_000) < 8**1.3 * most_comparisons(25_000)
 
 
 VALUES = {

@@ -10,7 +10,7 @@ import sc_umapx as ux
 from sc_umapx.core.arrays import Graph
 from sc_umapx.core.fingerprint import fingerprint
 from sc_umapx.core.fuzzy import Calibration, fuzzy_graph
-from sc_umapx.core.layout.embed import embed
+from sc_umapx.core.layout.embed import lay_out
 from sc_umapx.core.layout.options import LayoutOptions
 from sc_umapx.core.search.nearest import Metric, nearest_neighbours
 from sc_umapx.core.symmetric import symmetrise
@@ -84,7 +84,7 @@ def test_the_number_of_threads_changes_no_bit(problem, metric, n_threads):
         with Workers(count) as workers:
             found = nearest_neighbours(points, Metric(metric), k - 1, 0, workers)
             graph = fuzzy_graph(found, Calibration(), workers)
-            positions = embed(graph, "spectral", None, LayoutOptions(0.58, 1.33, maxiter=12), 0, workers)
+            positions = lay_out(graph, "spectral", None, LayoutOptions(0.58, 1.33, maxiter=12), 0, workers)[0]
         results.append([as_bytes(part) for part in (found.indices, found.distances, *graph, positions)])
     assert results[0] == results[1]
 

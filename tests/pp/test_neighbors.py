@@ -39,6 +39,13 @@ def test_n_neighbors_counts_the_cell_itself(n_cells, k):
     assert recall(adata) >= least_recall(n_cells)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
+def test_thousands_of_neighbours_are_exact_at_a_large_offset(metric):
+    points = blobs(2103)[0].astype(float) + (1e9 if metric == "euclidean" else 0)
+    points[1] = points[0]
+    assert recall(neighboured(points, 2050, metric=metric), metric=metric, rows=np.arange(50)) == 1
+
+
 @pytest.mark.parametrize(("n_cells", "transformer"), [(10_000, None), (N_APPROXIMATE, "sklearn")])
 def test_the_search_is_exact_to_ten_thousand_cells_and_beyond_on_request(n_cells, transformer):
     assert recall(neighboured(blobs(n_cells, 30, 1)[0], transformer=transformer)) == 1

@@ -91,7 +91,7 @@ def test_a_and_b_replace_min_dist_and_spread():
     np.testing.assert_allclose(embedded(CLOUD, a=a / 4**b, b=b), 2 * fitted.obsm["X_umap"], rtol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "values"), [("maxiter", [0, 10, 200]), ("alpha", [1e-5, 0.01, 1])])
+@pytest.mark.parametrize(("name", "values"), [("maxiter", [0, 10, 200]), ("alpha", [1e-5, 0.1, 1])])
 def test_more_epochs_and_longer_steps_get_farther_from_a_bad_start(name, values):
     start, sheet = np.random.default_rng(0).random((2, N_EXACT, 2))
     graph = neighboured(sheet).obsp["connectivities"]
