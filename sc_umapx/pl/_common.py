@@ -136,6 +136,10 @@ def draw(
     """
     import scanpy as sc
 
+    if kwargs.keys() & {"save", "return_fig"}:
+        raise TypeError(
+            "There is no `save` or `return_fig`. Pass `show=False`, and use the axes' `.figure.savefig`."
+        )
     if positions.shape[1] < 2:
         raise ValueError(f"The embedding {basis!r} has one dimension, and a plot needs two.")
     if isinstance(kwargs.get("mask_obs"), str):

@@ -63,5 +63,7 @@ def test_unknown_names_are_refused_with_the_known_ones(adata):
         read_basis(adata, "tsne")
     with pytest.raises(KeyError, match=r"'CD5' is neither.*CD3"):
         color_values(adata, "CD5")
+    with pytest.raises(TypeError, match="savefig"):
+        draw(adata, adata.obsm["X_umap"], plt.gca(), save=".png")
     with pytest.raises(ValueError, match="3 panels, but `ax` holds 1"):
         panels(3, ax=plt.gca())
