@@ -15,7 +15,7 @@ from ..core.mapping.labels import Annotation, Categories, Numbers
 
 @dataclass(frozen=True)
 class Column:
-    """One column to transfer. `dtype` is the categorical one that its codes belong to, or None for numbers."""
+    """One column to transfer. Its `dtype` is categorical, bool or float."""
 
     name: str
     annotation: Annotation
@@ -24,9 +24,9 @@ class Column:
 
     def write(self, values: Array, confidence: Array, changes: Changes) -> None:
         """Add the query's two columns to `changes`."""
-        changes["obs", self.name] = (
-            values if self.dtype is None else pd.Categorical.from_codes(values, dtype=self.dtype)
-        )
+        if isinstance(self.dtype, pd.CategoricalDtype):
+            values = pd.Categorical.from_codes(values, dtype=self.dtype)
+        changes["obs", self.name] = values.astype(bool) if self.dtype is bool else values
         changes["obs", f"{self.name}_confidence"] = confidence
         if self.colors is not None:
             changes["uns", f"{self.name}_colors"] = np.array(self.colors)
@@ -43,6 +43,8 @@ def _column(reference: Any, name: str, cells: Any) -> Column:
     if not isinstance(values, pd.Series):  # from `read_lazy`
         values = reference.obs[[name]].to_memory()[name]
     values = values.iloc[cells]
+    if values.dtype == bool:
+        return Column(name, Categories(values.to_numpy(np.int32)), bool, None)
     if not pd.api.types.is_any_real_numeric_dtype(values):
         labels = pd.Categorical(values)
         return Column(
@@ -54,4 +56,4 @@ def _column(reference: Any, name: str, cells: Any) -> Column:
             f"`reference.obs[{name!r}]` has infinite values, which have no mean. Replace them by NaN."
         )
     known = numbers[~np.isnan(numbers)]
-    return Column(name, Numbers(numbers, float(known.var()) if len(known) and np.ptp(known) else 0.0), None, None)
+    return Column(name, Numbers(numbers, float(known.var()) if len(known) and np.ptp(known) else 0.0), float, None)

@@ -74,7 +74,7 @@ def choose_cells(
         pilots = dense(stream.rows(sample_of(np.arange(n_cells, dtype=np.int32), n_pilots)))
         if not len(pilots := pilots[~np.isnan(pilots[:, 0])]):
             raise ValueError(f"Hardly any cell has `{stream.slot}`. Leave it out of `use_rep`.")
-        models.append(Remoteness.fit(pilots, view.metric.name, workers))
+        models.append(Remoteness.fit(pilots, view.metric.name, size, workers))
     found = over_blocks(partial(tails, models), list(streams.values()), "sketch", workers)
     return draw(np.concatenate(found), size, seed)
 

@@ -1,9 +1,11 @@
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from anndata import AnnData
 
 from .._graph.current import current_graph
+from .._mapping.atlas import Sketch
 from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
 from .._slots.changes import Changes, check_writable
 from .._slots.embeddings import EmbeddingKeys, read_start, write_embedding
@@ -13,10 +15,15 @@ from ..core.geometry import OutputMetric
 from ..core.layout.curve import fit_curve
 from ..core.layout.embed import lay_out
 from ..core.layout.options import LayoutOptions
+from ..core.mapping.place import Placer
+from ..pp._arguments import listed_names
+
+if TYPE_CHECKING:
+    from mudata import MuData
 
 
 def umap(
-    adata: AnnData,
+    adata: "AnnData | MuData",
     *,
     min_dist: float = 0.5,
     spread: float = 1.0,
@@ -34,12 +41,14 @@ def umap(
     dens_lambda: float = 2.0,
     dens_frac: float = 0.3,
     output_metric: OutputMetric = "euclidean",
+    sketch: int | None = None,
+    use_rep: str | Sequence[str] | None = None,
     method: Literal["umap"] = "umap",
     n_jobs: int | None = None,
     key_added: str | None = None,
     neighbors_key: str | None = DEFAULT_KEY,
     copy: bool = False,
-) -> AnnData | None:
+) -> "AnnData | MuData | None":
     """Embed the cells' neighbour graph with UMAP.
 
     This replaces :func:`scanpy.tl.umap`. It lays out the stored graph, whoever made it, and builds
@@ -49,7 +58,7 @@ def umap(
     Parameters
     ----------
     adata
-        The cells.
+        The cells. A MuData without a graph gets the joint graph of all its modalities.
     min_dist
         How closely cells may pack, from 0 to twice `spread`. Lower values give tighter clumps.
     spread
@@ -87,6 +96,13 @@ def umap(
         The space to lay the cells out in: `"euclidean"`, `"sphere"`, `"torus"` or `"poincare"`, the
         hyperbolic disk. Draw the last three with :func:`~sc_umapx.pl.sphere`,
         :func:`~sc_umapx.pl.torus` and :func:`~sc_umapx.pl.poincare`.
+    sketch
+        Lay out only so many cells, chosen so that rare types are kept, and map the others as
+        :func:`~sc_umapx.tl.ingest` does. No graph of all cells is built or needed, and the representation
+        may be a Dask array, which is then read block by block on the active scheduler.
+    use_rep
+        With `sketch`: the view or views to embed, named as for :func:`~sc_umapx.pp.neighbors`. By default
+        those of the stored graph, whose other settings are used too, or else that function's defaults.
     method
         Only `"umap"`; there for scanpy's signature.
     n_jobs
@@ -107,6 +123,8 @@ def umap(
         columns; on the torus, angles in [0, 2 pi); in the Poincaré disk, points of norm below 1.
     `uns["umap"]` or `uns[key_added]`
         The parameters; under `uns[f"{key_added}_umap"]` if another result has that key.
+    `obs["umap_sketch"]` or `obs[f"{key_added}_sketch"]`
+        With `sketch`: whether the cell was laid out, not mapped.
     """
     check_writable(adata, copy=copy)
     if method != "umap":
@@ -126,10 +144,16 @@ def umap(
     )
     seed, neighbors_key = resolve_seed(random_state, rng), neighbors_key or DEFAULT_KEY
     keys, changes = EmbeddingKeys.of(adata, key_added), Changes()
+    size, names = _check_sketch(sketch, use_rep, densmap=densmap)
     with working(n_jobs) as workers:
         start = read_start(adata, init_pos, options.n_columns, seed, workers)
         check_start(init_pos, start, output_metric)
-        current = current_graph(adata, neighbors_key, seed, changes, workers)
+        chosen = None if size is None else Sketch.of(adata, size, names, neighbors_key, seed, workers)
+        if chosen is None:
+            current = current_graph(adata, neighbors_key, seed, changes, workers)
+        else:
+            current = current_graph(chosen.data, DEFAULT_KEY, seed, Changes(), workers)
+            start = start if isinstance(start, str) else start[chosen.cells]
         if keys.obsm in current.use_reps:
             raise ValueError(
                 f"`obsm[{keys.obsm!r}]` is what the graph was built from. Choose another `key_added`."
@@ -140,7 +164,21 @@ def umap(
             )
         radii = read_radii(current.distances, neighbors_key, workers) if options.rewards_density else None
         positions, geometry = lay_out(current.graph, start, current.coordinates, options, seed, workers, radii)
-    params, own = describe_layout(options, geometry)
-    params |= shape | {"random_state": seed}
-    write_embedding(adata, keys, positions, params, own | {"neighbors_key": neighbors_key}, changes)
+        params, own = describe_layout(options, geometry)
+        if chosen is None:
+            own["neighbors_key"] = neighbors_key
+        else:
+            positions = chosen.extend(positions, Placer.on(positions, options, geometry), workers)
+            own["sketch"] = chosen.record(f"{keys.obsm.removeprefix('X_')}_sketch", changes)
+    write_embedding(adata, keys, positions, params | shape | {"random_state": seed}, own, changes)
     return changes.commit(adata, copy=copy)
+
+
+def _check_sketch(sketch: Any, use_rep: Any, *, densmap: bool) -> tuple[int | None, list[str] | None]:
+    if sketch is None:
+        if use_rep is not None:
+            raise ValueError("`use_rep` goes with `sketch`. Without one, pass it to `pp.neighbors`.")
+        return None, None
+    if densmap:
+        raise ValueError("`densmap` cannot go with `sketch`, which evens out the densities. Leave one out.")
+    return whole_number("sketch", sketch, 2), None if use_rep is None else listed_names("use_rep", use_rep)

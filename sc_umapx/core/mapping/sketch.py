@@ -16,12 +16,18 @@ from ..search.partition import nearest_centre, partition
 from ..workers import Workers
 from .search import Views, dense
 
-N_PILOTS, N_CENTRES = 32_768, 256
+N_PILOTS = 32_768
+# A centre for so many cells of the sketch: a type that owns one is well represented without help.
+CELLS_PER_CENTRE, MIN_CENTRES, MAX_CENTRES = 100, 32, 256
+# k-means may drift to a few remote cells. A centre with less than this share of the usual number is dropped.
+MIN_CENTRE_SHARE = 0.5
 # Noise fills all dimensions and types mostly the leading ones, so distance is measured along so many
 # leading axes as well as in full. The most unusual of them counts.
 LEADING_AXES = (4, 12)
 # The share of a sketch that is drawn uniformly, which keeps the common types' shapes and proportions.
 UNIFORM_SHARE = 0.5
+# So many of the remotest cells, as a share of the sketch, are nearly sure to be drawn.
+SURE_SHARE = 1 / 32
 BATCH = 4096
 
 
@@ -35,11 +41,14 @@ class Remoteness:
     usual: Floats
 
     @classmethod
-    def fit(cls, pilots: Array, metric: str, workers: Workers) -> Self:
-        """Learn from a uniform sample of the cells."""
+    def fit(cls, pilots: Array, metric: str, size: int, workers: Workers) -> Self:
+        """Learn from a uniform sample of the cells, for a sketch of `size`."""
         frame = Frame.fit(pilots, metric if metric in METRICS else "euclidean", workers)
         points = frame.apply(pilots, workers)
-        centres = partition(points, frame.n_features, max(64, len(points) // N_CENTRES), workers)[1]
+        n_centres = min(max(size // CELLS_PER_CENTRE, MIN_CENTRES), MAX_CENTRES)
+        lists, centres = partition(points, frame.n_features, max(64, len(points) // n_centres), workers)
+        counts = np.diff(lists.starts)
+        centres = centres[counts >= MIN_CENTRE_SHARE * counts.mean()]
         scores = principal_scores(centres, np.ones(len(centres)), max(LEADING_AXES))
         axes = orthonormal(matmul((centres - centres.mean(axis=0)).T, scores))
         return cls(frame, centres, axes, np.sort(_squared_distances(points, frame, centres, axes), axis=1))
@@ -78,8 +87,7 @@ def tails(models: list[Remoteness], views: Views, workers: Workers) -> Floats:
 
 def draw(tail: Floats, size: int, seed: int) -> Ints:
     """Return `size` different cells, in ascending order (priority sampling)."""
-    # Below this tail cells are nearly sure to be drawn, and more weight would be wasted on them.
-    weights = 1 / (tail + np.float32(size / len(tail) / 8))
+    weights = 1 / (tail + np.float32(SURE_SHARE * size / len(tail)))
     weights *= np.float32((1 - UNIFORM_SHARE) / weights.mean(dtype=np.float64))
     weights += np.float32(UNIFORM_SHARE)
     keys = np.random.default_rng([seed, 1]).random(len(tail), np.float32) / weights

@@ -1,0 +1,154 @@
+"""Mapping new cells: speed and accuracy beside umap-learn's `transform`, and novelty.
+
+python benchmarks/mapping.py speed                    100,000 simulated cells, both tools
+python benchmarks/mapping.py one                      read a million-cell reference and map one cell
+python benchmarks/mapping.py accuracy [FILE.h5ad ...] hold out 30%; files need obs["cell_type"]
+python benchmarks/mapping.py novelty [FILE.h5ad ...]  also remove each type from the reference in turn
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from common import as_adata, fresh_seed, seconds, simulate
+from scipy.spatial import KDTree
+
+import sc_umapx as ux
+
+HELD_OUT, N_VOTERS = 0.3, 15
+# A point is on the rim if its 50 nearest reference cells lie mostly to one side of it.
+N_AROUND, ONE_SIDED = 50, 0.6
+ONE_CELL = """
+import sys, time
+began = time.perf_counter()
+import anndata, sc_umapx
+imported = time.perf_counter()
+reference = anndata.read_h5ad(sys.argv[1])
+read = time.perf_counter()
+sc_umapx.tl.ingest(anndata.AnnData(shape=(1, 0), obsm={"X_pca": reference.obsm["X_pca"][:1] + 0.1}), reference, "cell_type")
+print(f"import {imported - began:.1f} s, read {read - imported:.1f} s, map {time.perf_counter() - read:.1f} s")
+"""
+
+
+def fitted(points, types):
+    reference = as_adata(points)
+    reference.obs["cell_type"] = pd.Categorical(types)
+    ux.tl.umap(reference)
+    return reference
+
+
+def peer(points, backend="auto"):
+    """umap-learn on its fast path: the new optimiser, and no seed, which would cost it its threads."""
+    from umap import UMAP
+
+    return UMAP(min_dist=0.5, compatibility_layout=False, nearest_neighbor_backend=backend).fit(points)
+
+
+def speed(options):
+    points, types = simulate(options.reference + options.cells, options.seed)
+    known, new = points[: options.reference], points[options.reference :]
+    reference = fitted(known, types[: options.reference])
+    ux.tl.ingest(as_adata(new[:100]), reference, "cell_type")
+    ours = seconds(lambda: ux.tl.ingest(as_adata(new), reference, "cell_type"), 3)
+    print(f"{len(new):,} cells onto {len(known):,}\nsc_umapx, with index, labels and novelty: {ours:.2f} s")
+    for backend in options.backends:
+        model = peer(known, backend)
+        model.transform(new[:5000])  # compiles, and builds its search index
+        theirs = seconds(lambda model=model: model.transform(new), 2)
+        print(f"umap-learn ({backend}), transform alone: {theirs:.2f} s, {theirs / ours:.1f} times as long")
+
+
+def one(options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "reference.h5ad"
+        reference = fitted(*simulate(options.cells, options.seed))
+        ux.tl.ingest(as_adata(reference.obsm["X_pca"][:1]), reference, "cell_type")
+        reference.write_h5ad(path)
+        print(f"a reference of {options.cells:,} cells, {path.stat().st_size / 1e6:.0f} MB", flush=True)
+        subprocess.run([sys.executable, "-c", ONE_CELL, path], check=True)
+
+
+def splits(options):
+    """Yield each data set's name, points, types and which cells are held out."""
+    for path in options.files or [None]:
+        if path is None:
+            points, types = simulate(20_000, options.seed)
+        else:
+            adata = ad.read_h5ad(path)
+            points, types = adata.obsm.get("X_pca", adata.X), adata.obs["cell_type"].astype(str)
+        is_new = np.random.default_rng(options.seed).random(len(points)) < HELD_OUT
+        yield path.stem if path else "simulated", np.asarray(points), np.asarray(types), is_new
+
+
+def vote(neighbours, types):
+    names, codes = np.unique(types, return_inverse=True)
+    return names[[np.bincount(row).argmax() for row in codes[neighbours]]]
+
+
+def on_rim(positions, fixed, skip=0):
+    around = fixed[KDTree(fixed).query(positions, range(1 + skip, N_AROUND + 1 + skip))[1]] - positions[:, None]
+    return np.mean(
+        np.linalg.norm(around.mean(axis=1), axis=1) > ONE_SIDED * np.linalg.norm(around, axis=2).mean(axis=1)
+    )
+
+
+def accuracy(options):
+    from sklearn.neighbors import NearestNeighbors
+
+    for name, points, types, is_new in splits(options):
+        known, new, labels, truth = points[~is_new], points[is_new], types[~is_new], types[is_new]
+        reference, query, model = fitted(known, labels), as_adata(new), peer(known)
+        ux.tl.ingest(query, reference, "cell_type")
+        nearest = NearestNeighbors(n_neighbors=N_VOTERS).fit(known).kneighbors(new)[1]
+        print(
+            f"{name}: labels {np.mean(np.asarray(query.obs['cell_type']) == truth):.4f}, "
+            f"vote in the input space {np.mean(vote(nearest, labels) == truth):.4f}"
+        )
+        maps = {
+            "sc_umapx": (reference.obsm["X_umap"], query.obsm["X_umap"]),
+            "umap-learn": (model.embedding_, model.transform(new)),
+        }
+        for tool, (fixed, placed) in maps.items():
+            right = np.mean(vote(KDTree(fixed).query(placed, N_VOTERS)[1], labels) == truth)
+            print(
+                f"  {tool}: vote in the map {right:.4f}; on the rim {on_rim(placed, fixed):.3f} of new cells, "
+                f"{on_rim(fixed, fixed, skip=1):.3f} of the reference's",
+                flush=True,
+            )
+
+
+def novelty(options):
+    from sklearn.metrics import roc_auc_score
+
+    for name, points, types, is_new in splits(options):
+        whole = fitted(points[~is_new], types[~is_new])
+        counts, found = pd.Series(types[is_new]).value_counts(), {}
+        for label in counts.index[counts >= 5]:
+            # Novelty is measured in the input space, so the map need not be made again.
+            query = as_adata(points[is_new])
+            ux.tl.ingest(query, whole[(whole.obs["cell_type"] != label).to_numpy()].copy())
+            found[label] = roc_auc_score(types[is_new] == label, query.obs["umap_novelty"])
+        ranked = pd.Series(found).sort_values(ascending=False)
+        print(
+            f"{name}, AUROC: " + ", ".join(f"{label} {value:.3f}" for label, value in ranked.items()), flush=True
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parts = {part.__name__: part for part in (speed, one, accuracy, novelty)}
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--cells", type=int, help="new cells for `speed`, reference cells for `one`")
+    parser.add_argument("--reference", type=int, default=50_000, help="reference cells for `speed`")
+    parser.add_argument("--backends", nargs="+", default=["auto"], help="umap-learn's neighbour searches")
+    parser.add_argument("--seed", type=int)
+    options = parser.parse_args()
+    options.seed = fresh_seed(options.seed)
+    options.cells = options.cells or (1_000_000 if options.part == "one" else 100_000)
+    parts[options.part](options)
