@@ -30,7 +30,8 @@ import anndata, sc_umapx
 imported = time.perf_counter()
 reference = anndata.read_h5ad(sys.argv[1])
 read = time.perf_counter()
-sc_umapx.tl.ingest(anndata.AnnData(shape=(1, 0), obsm={"X_pca": reference.obsm["X_pca"][:1] + 0.1}), reference, "cell_type")
+query = anndata.AnnData(shape=(1, 0), obsm={"X_pca": reference.obsm["X_pca"][:1] + 0.1})
+sc_umapx.tl.ingest(query, reference, "cell_type")
 print(f"import {imported - began:.1f} s, read {read - imported:.1f} s, map {time.perf_counter() - read:.1f} s")
 """
 

@@ -53,9 +53,8 @@ def report_rare(positions, is_rare, in_sketch):
     for name, among in (("sketch", in_sketch), ("all", slice(None))):
         tree = KDTree(positions[among], balanced_tree=False, compact_nodes=False)
         nearest = tree.query(positions[is_rare], range(2, N_NEAREST + 2))[1]
-        print(
-            f"  rare share of their {N_NEAREST} nearest in the map, of {name} cells: {is_rare[among][nearest].mean():.2f}"
-        )
+        share = is_rare[among][nearest].mean()
+        print(f"  rare share of their {N_NEAREST} nearest in the map, of {name} cells: {share:.2f}")
 
 
 def draw(path, positions, types):
@@ -90,9 +89,8 @@ if __name__ == "__main__":
         atlas = ad.experimental.read_lazy(path)
         opened = time.perf_counter()
         ux.tl.umap(atlas, sketch=options.sketch)
-        print(
-            f"{options.cells:,} cells: opened in {opened - began:.0f} s, embedded in {time.perf_counter() - opened:.0f} s"
-        )
+        took = time.perf_counter() - opened
+        print(f"{options.cells:,} cells: opened in {opened - began:.0f} s, embedded in {took:.0f} s")
         peaks = client.run(peak_gigabytes)
         print(
             f"peak memory: workers {' and '.join(f'{peak:.2f}' for peak in peaks.values())} GB, client "

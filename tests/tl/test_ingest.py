@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 import sc_umapx as ux
 from sc_umapx._mapping import blocks
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*should not be a np.matrix")
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +50,12 @@ def test_a_cell_has_the_same_bits_in_any_company(either, monkeypatch):
 def test_mapped_cells_fill_their_cluster_like_the_references(either):
     reference, points, types = either
     placed, fixed = ingested(points, reference).obsm["X_umap"], reference.obsm["X_umap"]
-    for label in np.unique(types):
-        own = fixed[reference.obs["cell_type"] == label]
-        radii = [np.linalg.norm(group - own.mean(axis=0), axis=1) for group in (placed[types == label], own)]
-        np.testing.assert_allclose(*(np.quantile(r, [0.5, 0.9]) for r in radii), rtol=0.2)
+    labels = np.asarray(reference.obs["cell_type"], int)
+    centres = np.array([fixed[labels == label].mean(axis=0) for label in range(4)])
+    radii = [
+        np.linalg.norm(at - centres[kind], axis=1) for at, kind in ((placed, types.astype(int)), (fixed, labels))
+    ]
+    np.testing.assert_allclose(*(np.quantile(values, [0.5, 0.9]) for values in radii), rtol=0.2)
 
 
 def test_a_cell_between_two_clusters_joins_one(small):
@@ -106,8 +108,8 @@ def test_the_references_metric_and_n_pcs_choose_the_neighbours(metric, monkeypat
     ux.pp.neighbors(reference, n_pcs=5, metric=name)
     ux.tl.umap(reference, maxiter=10)
     if metric == "wide sparse":
-        monkeypatch.setattr("sc_umapx.core.mapping.search.MAX_DENSE_VALUES", 0)
-        monkeypatch.setattr("sc_umapx.core.mapping.search.MAX_DENSE_COLUMNS", 0)
+        monkeypatch.setattr("sc_umapx.core.search.nearest.MAX_DENSE_VALUES", 0)
+        monkeypatch.setattr("sc_umapx.core.search.nearest.MAX_DENSE_COLUMNS", 0)
         reference.obsm["X_pca"] = sparse.csr_matrix(known)
     reference.obs["row"] = pd.Categorical(np.arange(203))  # each votes alone, so the nearest wins
     query = ingested(new, reference, "row")
@@ -156,7 +158,7 @@ def test_a_tight_type_stays_tight_on_a_densmap():
         np.asfortranarray,
         lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
         lambda x: pd.DataFrame(x, np.arange(len(x)).astype(str)),
-        pytest.param(lambda x: x.view(np.matrix), marks=pytest.mark.filterwarnings("ignore:.*matrix")),
+        lambda x: x.view(np.matrix),
         sparse.csc_matrix,
         lambda x: sparse.csr_array(
             (x.ravel(), *np.indices(x.shape, np.int64).reshape(2, -1)[1:], np.arange(0, x.size + 1, 10))

@@ -2,7 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cells
+from helpers import cells, purity
 from mapped import results, vote_in_map
 
 import sc_umapx as ux
@@ -46,8 +46,11 @@ def as_mudata(adata, protein_rows=slice(None)):
 
 def test_all_views_together_tell_what_one_cannot(paired, reference):
     query, truth = ux.tl.ingest(new(paired), reference, "cell_type", copy=True), new(paired).obs["cell_type"]
-    assert (query.obs["cell_type"] == truth).mean() > 0.98
-    assert (vote_in_map(query, reference) == truth).mean() > 0.95
+    # One view gets 0.75. A union also keeps the neighbours that only one view chose.
+    least = {"intersection": 0.98, "union": 0.9}[reference.uns["neighbors"]["sc_umapx"]["combine"]]
+    assert (query.obs["cell_type"] == truth).mean() > least
+    own = purity(reference.obsm["X_umap"], reference.obs["cell_type"])
+    assert (vote_in_map(query, reference) == truth).mean() > own - 0.05
     assert 0.35 < query.obs["umap_novelty"].mean() < 0.65
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array, Floats, Graph
 from ..geometry import Geometry
 from ..jit import inline, kernel
-from ..layout.descent import Epoch, Motion
+from ..layout.descent import Epoch, Motion, Phase
 from ..layout.edges import interleave
 from ..layout.options import LayoutOptions
 from ..layout.spaces import SPACES, Curved
@@ -16,8 +16,8 @@ from ..workers import Workers
 
 # Neighbours within this many of the forces' units of each other count as one cluster.
 CLUSTER_RADIUS = 1.5
-# A new cell starts beside its place, so few epochs do.
-N_EPOCHS = 48
+# A new cell starts beside its place, so few and short steps do. Longer settling would draw it inwards.
+N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 48, 0.2, 4
 # All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
 EXTRA_NEGATIVES = 2
 
@@ -41,12 +41,9 @@ class Placer:
         else:
             space = SPACES[geometry.name].of(stored.shape[1], geometry.scale / options.unit)
             positions = space.from_stored(stored)
-        # The phases that end a layout, but shorter. UMAP's main forces would undo densMAP's densities.
-        short = replace(options, maxiter=N_EPOCHS, dens_lambda=0.0)
-        phases = short.fine_phases(len(positions), has_summaries=True)[-1 if is_dense else 0 :]
         rng, epochs, pools = np.random.default_rng(0), [], []
-        for phase in phases:
-            phase = replace(phase, n_negatives=phase.n_negatives * EXTRA_NEGATIVES)
+        # UMAP's main forces would undo densMAP's densities.
+        for phase in _phases(options, len(positions))[-1 if is_dense else 0 :]:
             for number in range(phase.n_epochs):
                 epochs.append(Epoch.of(phase, number, 0))
                 # A pool of exactly this size leaves a cell's row no say in what repels it.
@@ -69,6 +66,16 @@ class Placer:
             motion = motion.advance(edges, partners, pool, epoch, alone, self.space)
         placed = motion.before[:n_cells]
         return placed * np.float32(self.unit) if self.space is None else self.space.to_stored(placed)
+
+
+def _phases(options: LayoutOptions, n_cells: int) -> list[Phase]:
+    """Return the phases that end a layout, but gentler."""
+    main, settling = replace(options, maxiter=N_EPOCHS, dens_lambda=0.0).fine_phases(n_cells, has_summaries=True)
+    n_negatives = main.n_negatives * EXTRA_NEGATIVES
+    return [
+        replace(main, first_step=FIRST_STEP * min(options.alpha, 1), n_negatives=n_negatives),
+        replace(settling, n_epochs=min(settling.n_epochs, MAX_SETTLING_EPOCHS), n_negatives=n_negatives),
+    ]
 
 
 @kernel

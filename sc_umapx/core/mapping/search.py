@@ -10,7 +10,7 @@ from scipy import sparse
 from ..arrays import Array, Graph, Neighbours, offsets
 from ..search import rows
 from ..search.index import Index
-from ..search.nearest import MAX_DENSE_COLUMNS, MAX_DENSE_VALUES, Matrix, Metric
+from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..workers import Workers
 from .novelty import Misfit
 
@@ -30,13 +30,10 @@ class Search(Protocol):
 
 def search_of(matrix: Matrix, metric: Metric, k: int, workers: Workers) -> Search:
     """Prepare to find `k` rows of one view."""
-    n_cells, n_features = matrix.shape
-    is_cheap = n_cells * n_features <= MAX_DENSE_VALUES or n_features <= MAX_DENSE_COLUMNS
-    if sparse.issparse(matrix) and not is_cheap:
-        return BruteForce(matrix.astype(np.float64), metric, k)
-    if metric.is_tuned:
-        return Indexed(Index.build(dense(matrix), metric.name, k, workers))
-    return BruteForce(dense(matrix).astype(np.float64), metric, k)
+    matrix = dense_if_cheap(matrix)
+    if metric.is_tuned and not sparse.issparse(matrix):
+        return Indexed(Index.build(matrix, metric.name, k, workers))
+    return BruteForce(matrix.astype(np.float64), metric, k)
 
 
 def dense(matrix: Matrix) -> Array:
