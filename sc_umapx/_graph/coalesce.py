@@ -44,6 +44,7 @@ class Part:
     graph: Graph
     coordinates: Coordinates | None
     use_reps: tuple[str, ...]
+    distances: Any = None  # over all cells, where the graph has them
 
     @classmethod
     def aligned(

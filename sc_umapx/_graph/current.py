@@ -12,8 +12,9 @@ from .._runtime import warn
 from .._slots.changes import Changes
 from .._slots.graphs import DEFAULT_KEY, StoredGraph, as_connectivities, find_graph, reserve_graph_key, write_graph
 from .._slots.matrices import as_csr, magnitude
-from .._slots.modalities import is_mudata, modality_names, part_of, positions_in, split_name
+from .._slots.modalities import align_pairs, is_mudata, modality_names, part_of, positions_in, split_name
 from .._slots.sources import Source
+from .._slots.spaces import pooled_distances
 from .._slots.views import View, default_rep, has_view, pca_key, read_view
 from ..core.arrays import Floats, Graph, Ints
 from ..core.fingerprint import fingerprint
@@ -127,7 +128,7 @@ def _current_joint(
 ) -> Current:
     recipe, own = JointRecipe.recorded(stored), stored.own or {}
     sources = remaining_sources(adata, recipe, workers)
-    changed = find_change(sources, own, workers)
+    changed = find_change(sources, own, workers, as_stored.distances)
     if _must_rebuild(adata, key, stored, as_stored.graph, changed, can_rebuild=recipe.can_read(adata)):
         return _build_joint(adata, recipe, key, changes, workers)
     return _with_sources(as_stored, sources, recipe, own["views"]["weight"], workers)
@@ -164,7 +165,11 @@ def read_parts(
             owner, key or DEFAULT_KEY, 0, changes.within(modality), workers, needed_by=needed_by
         )
         reps = current.use_reps if modality is None else ()
-        parts.append(Part.aligned(name, current.graph, current.coordinates, reps, positions, data.n_obs))
+        part = Part.aligned(name, current.graph, current.coordinates, reps, positions, data.n_obs)
+        distances = (
+            align_pairs(current.distances, positions, data.n_obs) if sparse.issparse(current.distances) else None
+        )
+        parts.append(replace(part, distances=distances))
     return parts
 
 
@@ -181,7 +186,7 @@ def _current_coalesced(
     # A graph that has replaced one of its own parts cannot be checked against it.
     if not all(has_graph(adata, name) and name not in keys for name in merger.names):
         _must_rebuild(adata, keys[-1], stored, current.graph, None, can_rebuild=False)
-        return current
+        return replace(current, distances=None)
     parts = read_parts(adata, merger.names, changes, workers, keys)
     stale = [
         part for part, digest in zip(parts, table["fingerprint"], strict=True) if part.digest(workers) != digest
@@ -193,7 +198,8 @@ def _current_coalesced(
         current = Current(Graph.from_csr(result.connectivities), None, (), result.distances)
     weighted = [(p.coordinates, weight) for p, weight in zip(parts, merger.weights, strict=True) if p.coordinates]
     use_reps = tuple(name for part in parts for name in part.use_reps)
-    return replace(current, coordinates=side_by_side(weighted), use_reps=use_reps)
+    distances = pooled_distances([(p.distances, weight) for p, weight in zip(parts, merger.weights, strict=True)])
+    return replace(current, coordinates=side_by_side(weighted), use_reps=use_reps, distances=distances)
 
 
 def _possible_views(adata: AnnData, stored: StoredGraph, recipe: Recipe) -> list[View]:
@@ -228,9 +234,10 @@ def _was_subset(adata: AnnData, stored: StoredGraph, graph: Graph) -> bool:
 
 def _is_source(view: View, adata: AnnData, stored: StoredGraph, recipe: Recipe, workers: Workers) -> bool:
     """Tell whether the graph came from these very values, or True where there is no telling."""
-    if stored.own:
-        return bool(stored.own["fingerprint"] == fingerprint(view.matrix, workers))
-    if not (_is_scanpys(stored) and stored.distances_key and recipe.metric.is_tuned):
+    if stored.own and stored.own["fingerprint"] != fingerprint(view.matrix, workers):
+        return False
+    # A fingerprint does not see the order of the rows, so some edges are measured too.
+    if not (_is_scanpys(stored) and stored.distances_key and recipe.metric.is_tuned and recipe.is_repeatable):
         return True
     distances = Graph.from_csr(as_csr(adata.obsp[stored.distances_key], f"obsp[{stored.distances_key!r}]"))
     edges = np.linspace(0, len(distances.indices), N_CHECKED_EDGES, endpoint=False).astype(int)[

@@ -234,7 +234,8 @@ def build_joint(data: Any, recipe: JointRecipe, changes: Changes, workers: Worke
         anchor=sources[evidence.anchor].name,
         learned_weights=recipe.weights is None,
         views=_table(joint, evidence, workers),
-        pairing=_pairing(sources, workers),
+        pairing=_pairing(sources, None, workers),
+        graph_pairing=_pairing(sources[:1], result.distances, workers),
     )
     return replace(result, agreement=evidence.cell_agreement), joint
 
@@ -271,14 +272,20 @@ def remaining_sources(data: Any, recipe: JointRecipe, workers: Workers) -> list[
     return [_read(data, view, Changes(), workers) if _is_there(data, view) else None for view in recipe.views]
 
 
-def find_change(sources: Sequence[Source | None], own: Mapping[str, Any], workers: Workers) -> str | None:
+def find_change(
+    sources: Sequence[Source | None], own: Mapping[str, Any], workers: Workers, distances: Any = None
+) -> str | None:
     """Return what has changed in the views since a graph recorded them, if anything."""
     for source, recorded in zip(sources, own["views"]["fingerprint"], strict=True):
         if source and _fingerprint(source, workers) != recorded:
             return f"`{source.slot}`"
     found = [source for source in sources if source]
-    is_reordered = len(found) == len(sources) and _pairing(found, workers) != own["pairing"]
-    return "The order of one view's rows" if is_reordered else None
+    if len(found) < len(sources):
+        return None
+    if _pairing(found, None, workers) != own["pairing"]:
+        return "The order of one view's rows"
+    is_reordered = sparse.issparse(distances) and _pairing(found[:1], distances, workers) != own["graph_pairing"]
+    return "The order of the views' rows" if is_reordered else None
 
 
 def _fingerprint(source: Source, workers: Workers) -> str:
@@ -288,9 +295,12 @@ def _fingerprint(source: Source, workers: Workers) -> str:
     return fingerprint(values, workers)
 
 
-def _pairing(sources: list[Source], workers: Workers) -> str:
+def _pairing(sources: list[Source], distances: Any, workers: Workers) -> str:
     """Return a digest of which rows go together, which the views' own digests do not see."""
     columns = [source.present[:, None] for source in sources]
+    if distances is not None:
+        rows = distances.tocsr()
+        columns.append(np.maximum.reduceat(np.append(rows.data, np.float32(0)), rows.indptr[:-1])[:, None])
     for source in sources:
         if source.kind != "distances":
             first = source.values[:, None] if source.kind == "labels" else source.values[:, :2]
@@ -312,7 +322,7 @@ def _warn_of_dropped(sources: list[Source], evidence: Evidence) -> None:
             cause = (
                 "It has no more structure than noise, as after a failed measurement."
                 if is_noise
-                else "It has structure of its own, so check that its rows belong to the same cells."
+                else "Its measurement may have failed; if not, check that its rows belong to the same cells."
             )
             warn(
                 f"`{source.slot}` is left out of the graph: cells that are neighbours in "

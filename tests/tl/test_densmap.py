@@ -137,3 +137,13 @@ def test_nan_distances_are_refused():
     adata.obsp["distances"].data[3] = np.nan
     with pytest.raises(ValueError, match=r"obsp\['distances'\]` has negative or NaN"):
         ux.tl.umap(adata, densmap=True)
+
+
+def test_a_coalesced_graph_takes_density_from_its_parts():
+    adata = uneven()
+    adata.obsm["X_protein"] = 100 * uneven(seed=1).obsm["X_pca"]
+    for name in ("X_pca", "X_protein"):
+        ux.pp.neighbors(adata, use_rep=name, key_added=f"by_{name}")
+    ux.pp.coalesce(adata, ["by_X_pca", "by_X_protein"])
+    ux.tl.umap(adata, densmap=True)
+    assert density_correlation(adata) > 0.8

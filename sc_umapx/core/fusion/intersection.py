@@ -136,21 +136,25 @@ class Intersection:
         """Return by view the candidates' distances and each row's radius, and its k-th distance in the anchor."""
         apart = np.empty((len(asking), *candidates.shape), np.float32)
         radii, reach = np.zeros(apart.shape[:2], np.float32), np.empty(len(rows), np.float32)
-        last = min(self.k, candidates.shape[1]) - 1
+        last = max(1, min(self.k, len(self.cells) - 1, candidates.shape[1])) - 1
+        n_sure = min(self._n_candidates, len(self.cells) - 1)  # the columns that hold no gap
 
         def measure(block: int) -> None:
             at = slice(block * BLOCK, (block + 1) * BLOCK)
+            is_gap = _gaps(candidates[at])
             for view, member in enumerate(self.members):
                 distances = apart[view, at]
                 distances[:] = asking[view].distances(rows[at], member.space, candidates[at])
                 if member.space.is_label or len(asking) == 1:
                     continue
-                ladder = np.sort(distances, axis=1)
+                ladder = np.sort(
+                    np.where(is_gap, np.float32(np.inf), distances) if is_gap.any() else distances, axis=1
+                )
                 radii[view, at] = ladder[:, (last + 1) // 2]
                 if view == 0:
                     reach[at] = ladder[:, last]
                 if (connectivity := member.calibration.local_connectivity) > 1:
-                    np.maximum(distances, _interpolated(ladder, connectivity - 1), out=distances)
+                    np.maximum(distances, _interpolated(ladder[:, :n_sure], connectivity - 1), out=distances)
 
         workers.map(measure, -(-len(rows) // BLOCK), "views")
         return apart, radii, reach
@@ -174,7 +178,7 @@ class Intersection:
                 costs += cost * (
                     rate if shares is None or view == 0 or member.space.is_label else rate * shares[at]
                 )
-            costs[:, 1:][others[:, 1:] == others[:, :1]] = np.inf
+            costs[_gaps(others)] = np.inf
             found.indices[at], found.distances[at] = cheapest(others, costs, k)
 
         workers.map(rank, -(-len(candidates) // BLOCK))
@@ -215,6 +219,12 @@ def cheapest(others: Ints, costs: Floats, k: int) -> tuple[Ints, Floats]:
     pairs.sort(axis=1)
     order = pairs[:, :k].astype(np.uint32) + np.arange(0, costs.size, costs.shape[1])[:, None]
     return others.take(order), costs.take(order)
+
+
+def _gaps(candidates: Ints) -> Array:
+    is_gap = candidates == candidates[:, :1]
+    is_gap[:, 0] = False
+    return is_gap
 
 
 def _interpolated(ladder: Floats, rung: float) -> Floats:

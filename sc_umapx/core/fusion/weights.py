@@ -78,7 +78,8 @@ def _agreement(spaces: list[Space], anchor: int, workers: Workers) -> Floats:
             if (key := is_shared.tobytes()) not in searched:
                 searched[key] = _partners(spaces[anchor], cells, workers)
             apart = point_distances(space.points, cells, space.points, searched[key])
-            found[view, cells] = 1 - (apart * apart).mean(axis=1) / 2
+            is_constant = not apart.any() and (space.points[cells] == space.points[cells[0]]).all()
+            found[view, cells] = 0 if is_constant else 1 - (apart * apart).mean(axis=1) / 2
     return found
 
 
