@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse import csr_matrix
 
+from ..pp import clr
 from ._files import fetch
 
 COUNTS_PER_CELL, N_VARIABLE_GENES, N_PCS = 10_000, 2000, 50
@@ -20,6 +21,8 @@ GATES = {
     "Monocyte": "CD14 > 5",
     "NK": "CD56 > 4.7",
 }
+# For the gates and "Other": CD4 cells cool, CD8 cells warm.
+COLORS = "#117733 #88ccee #3377cc #ddcc44 #dd5566 #aaaaaa #aa44cc #996633 #000000 #44ccaa"
 
 
 def pbmc_cite() -> AnnData:
@@ -39,7 +42,7 @@ def pbmc_cite() -> AnnData:
         50 principal components of 2,000 variable genes, with the other slots of :func:`scanpy.pp.pca`.
     `obsm["X_protein"]`, `obsm["protein_counts"]`
         The proteins as centred log ratios, and as counts, in data frames.
-    `obs["cell_type"]`
+    `obs["cell_type"]`, `uns["cell_type_colors"]`
         Model-labelled types, from fixed cut-offs on the proteins. They are good for colouring a plot,
         and favour any method that sees the proteins. "Naive" means high CD45RA.
     """
@@ -54,10 +57,11 @@ def pbmc_cite() -> AnnData:
     sc.pp.highly_variable_genes(adata, n_top_genes=N_VARIABLE_GENES)
     sc.pp.pca(adata, n_comps=N_PCS)
     adata.obsm["protein_counts"] = proteins
+    clr(adata, use_rep="protein_counts")
     levels = proteins.apply(np.log1p)
-    adata.obsm["X_protein"] = np.log1p(proteins / np.exp(levels.mean()))
     names = np.select([levels.eval(gate) for gate in GATES.values()], list(GATES), "Other")
     adata.obs["cell_type"] = pd.Categorical(names, [*GATES, "Other"])
+    adata.uns["cell_type_colors"] = COLORS.split()
     return adata
 
 
