@@ -20,8 +20,6 @@ from ..core.scores.distant import Triplets
 from ..tl._rerun import lay_out
 from ._common import Axes, color_values, draw, finish, panels
 
-__all__ = ["compare", "parameter_grid", "reliability", "shepard"]
-
 N_SHEPARD_BINS, N_MEDIAN_BINS = 70, 25
 # Most cells score near 1, so the colours span the best 99% by default, and at least this range.
 LOWEST_SHARE, MIN_RANGE = 0.01, 0.1

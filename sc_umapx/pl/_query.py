@@ -9,7 +9,6 @@ from ._common import Axes, draw, finish, panels
 if TYPE_CHECKING:
     from mudata import MuData
 
-__all__ = ["query"]
 
 REFERENCE_COLOR, QUERY_COLOR = "0.85", "#1f4e79"
 # Scanpy's dots share this area; ours stop growing, so that a few cells do not hide the map.

@@ -11,8 +11,6 @@ from ..core.arrays import Array
 from ..core.geometry import TURN
 from ._common import Axes, color_values, draw, finish, panels
 
-__all__ = ["poincare", "sphere", "torus"]
-
 Color = str | Sequence[str] | None
 Projection = Literal["2d", "3d"]
 

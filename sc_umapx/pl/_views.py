@@ -22,8 +22,6 @@ from ..pp import neighbors
 from ..tl import umap
 from ._common import Axes, color_values, draw, finish, panels
 
-__all__ = ["view_agreement", "views"]
-
 
 def views(
     adata: AnnData,
@@ -72,7 +70,9 @@ def views(
     joint, record = read_basis(adata, basis), _embedding_record(adata, basis)
     stored = _joint_graph(adata, neighbors_key, record, coalesced=True)
     values = None if color is None else color_values(adata, color, **kwargs)
-    curve = {name: float(value) for name, value in record.get("params", {}).items() if name in {"a", "b"}}
+    curve: dict[str, Any] = {
+        name: float(record["params"][name]) for name in "ab" if name in record.get("params", {})
+    }
     pictures = []
     with working(n_jobs) as workers:
         for title, present, alone in (_views if is_joint(stored) else _graphs)(adata, stored, workers):
@@ -167,7 +167,11 @@ def _views(adata: AnnData, stored: StoredGraph, workers: Workers) -> Iterator[tu
         if source.kind != "labels":
             values = source.subset(np.flatnonzero(source.present)).values
             alone = AnnData(shape=(values.shape[0], 0), obsm={"view": values})
-            how = {"use_rep": "view", "metric": view.metric.function, "metric_kwds": view.metric.options}
+            how: dict[str, Any] = {
+                "use_rep": "view",
+                "metric": view.metric.function,
+                "metric_kwds": view.metric.options,
+            }
             how = {"distances": values} if source.kind == "distances" else how
             size = min(recipe.whole.n_neighbors, alone.n_obs)
             neighbors(alone, size, n_jobs=workers.n_threads, **how, **asdict(view.calibration))

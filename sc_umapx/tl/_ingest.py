@@ -17,8 +17,6 @@ from ..pp._arguments import listed_names
 if TYPE_CHECKING:
     from mudata import MuData
 
-__all__ = ["ingest"]
-
 
 def ingest(
     query: "AnnData | MuData",

@@ -14,8 +14,6 @@ from ..core.scores import cells
 from ..core.workers import Workers
 from ._rerun import lay_out, recorded_arguments
 
-__all__ = ["reliability"]
-
 
 def reliability(
     adata: AnnData,

@@ -12,7 +12,6 @@ from sc_umapx.core.layout.descent import Epoch, Motion, Phase
 from sc_umapx.core.layout.edges import MAX_DEGREE, interleave
 from sc_umapx.core.workers import Workers
 
-
 EXPONENTS = [0.5, 0.79, 1.0, 1.33417, 1.9]
 
 

@@ -208,7 +208,7 @@ class Intersection:
             return rows[:0], rows[:0], reach[:0]
         near = self._ask([asking], rows[doubtful], count, workers)
         ratios = near.distances[:, k - 1 + is_own] / (stretch * usual)
-        shares = np.clip((RARE_AT - ratios) / (RARE_AT - RARE_FROM), 0, 1)
+        shares: Array = np.clip((RARE_AT - ratios) / (RARE_AT - RARE_FROM), 0, 1)
         nearest = without_self(near.indices, rows[doubtful]) if is_own else near.indices
         return doubtful[shares < 1], nearest[shares < 1], shares[shares < 1, None]
 
