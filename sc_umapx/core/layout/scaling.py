@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import simd
-from ..arrays import Array, Floats
+from ..arrays import Array, Floats, Graph
 from ..jit import kernel
 from ..linalg import matmul, pad_columns
 from ..simd import LANES
@@ -14,12 +14,30 @@ MAX_PAIRS, MIN_LANDMARKS = 400_000, 32
 
 
 def scale_distances(points: Floats, mass: Array, start: Floats) -> Floats:
-    """Lower the weighted stress of `start` by majorisation (SMACOF). `points` are centred."""
-    landmarks = slice(None, None, max(1, len(points) // max(MIN_LANDMARKS, MAX_PAIRS // len(points))))
-    share = mass[landmarks] / mass[landmarks].sum()
-    norms = (points * points).sum(axis=1)
+    """Lower the weighted stress of `start` against the distances between centred `points`."""
+    landmarks, norms = _landmarks(len(points)), (points * points).sum(axis=1)
     squared = norms[:, None] + norms[landmarks] - 2 * matmul(points, points[landmarks].T)
-    wanted = pad_columns(np.sqrt(np.maximum(squared, 0)) * share)
+    return _lower_stress(np.sqrt(np.maximum(squared, 0)), mass, start)
+
+
+def scale_paths(graph: Graph, mass: Array, start: Array) -> Floats:
+    """Do the same for the paths of a connected graph, on which a node is as long as its mass (Isomap)."""
+    from scipy.sparse.csgraph import dijkstra
+
+    lengths = graph._replace(weights=(mass[graph.sources] + mass[graph.indices]).astype(np.float32))
+    paths = dijkstra(lengths.to_csr(), directed=False, indices=np.arange(len(mass))[_landmarks(len(mass))])
+    return _lower_stress(paths.T, mass, start)
+
+
+def _landmarks(n_points: int) -> slice:
+    return slice(None, None, max(1, n_points // max(MIN_LANDMARKS, MAX_PAIRS // n_points)))
+
+
+def _lower_stress(to_landmarks: Array, mass: Array, start: Array) -> Floats:
+    """Majorisation (SMACOF)."""
+    landmarks = _landmarks(len(mass))
+    share = mass[landmarks] / mass[landmarks].sum()
+    wanted = pad_columns(to_landmarks * share)
     positions = np.ascontiguousarray(start, np.float32)
     for _ in range(N_STEPS):
         centre = (positions[landmarks] * share[:, None]).sum(axis=0).astype(np.float32)

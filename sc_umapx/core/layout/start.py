@@ -11,7 +11,7 @@ from ..linalg import group_means, normalised, principal_scores
 from ..workers import Workers
 from .coarsen import Level
 from .components import diameter, label_components
-from .scaling import scale_distances
+from .scaling import scale_distances, scale_paths
 from .spectral import eigenmaps
 
 NamedStart = Literal["multilevel", "spectral", "pca", "random"]
@@ -83,7 +83,10 @@ def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int
     if name == "random":
         within = 3 * (np.random.default_rng(seed).random((len(counts), n_components)) - 0.5)
     else:
-        within = eigenmaps(summary.level, n_components, workers)
+        within, graph = eigenmaps(summary.level, n_components, workers), summary.level.graph
+        # Eigenmaps crowd the ends of a chain, where it would buckle, and stretch its middle until it tears.
+        if name == "multilevel" and diameter(graph) > MIN_CHAIN_HOPS and not label_components(graph).any():
+            return _resized(scale_paths(graph, counts, within), counts, PLAIN_RADIUS)
     return _by_component(within, summary, by_data)
 
 
