@@ -1,6 +1,7 @@
 """The array types that pass between stages."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -113,3 +114,8 @@ class Groups(NamedTuple):
         numbers = np.arange(len(origins)) - offsets(n_pieces)[origins]
         starts = self.starts[origins] + numbers * np.diff(self.starts)[origins] // n_pieces[origins]
         return Groups(np.append(starts, self.starts[-1]), self.members), origins
+
+
+def by_size(table: Mapping[int, float], size: int) -> float:
+    """Interpolate a constant that is given for some sizes; beyond them it stays level."""
+    return float(np.interp(size, list(table), list(table.values())))

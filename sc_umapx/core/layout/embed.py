@@ -44,7 +44,7 @@ def lay_out(
     cells = np.arange(graph.n_nodes, dtype=np.int32)
     owners = list(accumulate(levels[1:], lambda finer, level: level.parents[finer], initial=cells))
     plan = [options.fine_phases(graph.n_nodes, has_summaries=len(levels) > 1)]
-    plan += [[options.coarse_phase(is_coarsest=level is levels[-1])] for level in levels[1:]]
+    plan += [[options.coarse_phase(level.graph.n_nodes, is_coarsest=level is levels[-1])] for level in levels[1:]]
 
     space: Space = Flat((0,) * options.n_components)
     summary, is_flat = None, options.output_metric == "euclidean"

@@ -3,22 +3,25 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from ..arrays import by_size
 from ..geometry import OutputMetric
 from .descent import Phase
 from .spaces import SPACES
 
 # First step lengths, in the units of the forces. Longer steps untangle more and keep less of the start.
-COARSEST_STEP, COARSE_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.4, 0.8
-COARSEST_EPOCHS, COARSE_EPOCHS, SINGLE_LEVEL_EPOCHS = 200, 100, 300
+COARSEST_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.8
+COARSEST_EPOCHS, SINGLE_LEVEL_EPOCHS = 200, 300
+# The levels between, by node count. Long steps would rearrange few nodes as a whole; among many they
+# only undo folds, which the full-size level is too short for.
+MIDDLE_STEP = {2_000: 0.4, 4_000: 1.0}
+MIDDLE_EPOCHS = {2_000: 100, 4_000: 300, 30_000: 200, 100_000: 100}
 # Full-size epochs by cell count. A small graph's are nearly free, and each of its cells shows.
 FINE_EPOCHS = {5_000: 200, 20_000: 100, 60_000: 60}
 # Merged nodes hold some cells of the next cluster, whose edges would draw the two together.
 COARSE_REPULSION = 4.0
 # UMAP's pull fades with distance, so a stretched bridge snaps. Between merged nodes it keeps growing
 # from this squared length on, which holds trajectories together while the wide start contracts.
-COARSE_TAUT = 9.0
+COARSE_TAUT = 16.0
 # Random cells that repel each cell per epoch, for each of `negative_sample_rate`.
 SAMPLES_PER_RATE, MAX_NEGATIVES = 4, 1024
 # For b > 1 the pull of an edge vanishes at short range, which leaves close cells in no particular
@@ -84,16 +87,17 @@ class LayoutOptions:
         n_negatives = min(max(1, math.ceil(SAMPLES_PER_RATE * self.negative_sample_rate)), MAX_NEGATIVES)
         return Phase(n_epochs, self.alpha * first_step, self.b, repulsion, n_negatives)
 
-    def coarse_phase(self, *, is_coarsest: bool) -> Phase:
+    def coarse_phase(self, n_nodes: int, *, is_coarsest: bool) -> Phase:
         """Return the phase for a summary of the graph."""
-        epochs_and_step = (COARSEST_EPOCHS, COARSEST_STEP) if is_coarsest else (COARSE_EPOCHS, COARSE_STEP)
-        return replace(self.phase(*epochs_and_step, COARSE_REPULSION), taut=COARSE_TAUT)
+        n_epochs = COARSEST_EPOCHS if is_coarsest else int(by_size(MIDDLE_EPOCHS, n_nodes))
+        step = COARSEST_STEP if is_coarsest else by_size(MIDDLE_STEP, n_nodes)
+        return replace(self.phase(n_epochs, step, COARSE_REPULSION), taut=COARSE_TAUT)
 
     def fine_phases(self, n_cells: int, *, has_summaries: bool) -> list[Phase]:
         """Return the phases for the graph itself, which take `maxiter` epochs together."""
         n_epochs, step = SINGLE_LEVEL_EPOCHS, SINGLE_LEVEL_STEP
         if has_summaries:
-            n_epochs, step = int(np.interp(n_cells, list(FINE_EPOCHS), list(FINE_EPOCHS.values()))), FINE_STEP
+            n_epochs, step = int(by_size(FINE_EPOCHS, n_cells)), FINE_STEP
         n_epochs += DENSITY_EXTRA_EPOCHS * self.rewards_density
         n_epochs = n_epochs if self.maxiter is None else self.maxiter
         n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS) if self.b > 1 else 0

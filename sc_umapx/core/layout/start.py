@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..arrays import Array, Floats, Graph, Groups, Ints
+from ..arrays import Array, Floats, Graph, Groups, Ints, by_size
 from ..linalg import group_means, normalised, principal_scores
 from ..workers import Workers
 from .coarsen import Level
@@ -73,10 +73,7 @@ def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int
         if name == "pca":
             return _resized(scores, counts, 2 * PLAIN_RADIUS)
         if (contrast := _contrast(summary.level, points, counts)) > MIN_CONTRAST:
-            radius = min(
-                RADIUS_PER_CONTRAST * contrast,
-                np.interp(counts.sum(), list(MAX_RADIUS), list(MAX_RADIUS.values())),
-            )
+            radius = min(RADIUS_PER_CONTRAST * contrast, by_size(MAX_RADIUS, counts.sum()))
             by_data = _resized(scale_distances(points, counts, scores), counts, max(radius, PLAIN_RADIUS))
             if name == "multilevel":
                 return by_data

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Groups, Ints, Neighbours, stable_order
+from ..arrays import Array, Floats, Groups, Ints, Neighbours, by_size, stable_order
 from ..workers import Workers
 from .codes import Codes, encode
 from .frame import Frame
@@ -133,7 +133,7 @@ class Index:
             return np.take_along_axis(ranks, targets, axis=1)[counts], self._gaps(queries, homes, targets)[counts]
 
         ranks, gaps = map(np.concatenate, zip(*workers.map(needs, N_PILOTS // PILOTS_PER_TASK), strict=True))
-        miss_rate = np.interp(n_cells, list(MISS_RATE), list(MISS_RATE.values()))
+        miss_rate = by_size(MISS_RATE, n_cells)
         n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
         max_gap = _upper_quantile(np.where(ranks < n_near, gaps, np.inf), miss_rate)
         return Reach(max(n_near, MIN_LISTS), max(max_gap, MIN_GAP), LIKELY_SLACK)
