@@ -66,7 +66,8 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            compiled = super().load_overload(sig, target_context)
+            # The public method first sets up the compiler and its runtime, which takes a third of a second.
+            compiled = self._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             compiled = None
             with suppress(OSError):
