@@ -43,7 +43,7 @@ def simulate(n_cells, seed, n_features=50, *, draw=0, rare_share=0.0):
 
 
 def as_adata(points, **obsm):
-    return AnnData(shape=(len(points), 0), obsm={"X_pca": points, **obsm})
+    return AnnData(shape=(points.shape[0], 0), obsm={"X_pca": points, **obsm})
 
 
 def seconds(call, repeats=1):

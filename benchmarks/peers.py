@@ -115,25 +115,11 @@ def foreign_graph(maker, points):
 def umap_fast_layout(adata):
     from umap.umap_ import simplicial_set_embedding
 
+    forces = {"initial_alpha": 1.0, "a": 0.583, "b": 1.334, "gamma": 1.0, "negative_sample_rate": 5}
+    plain = {"metric": "euclidean", "metric_kwds": {}, "densmap": False, "densmap_kwds": {}, "output_dens": False}
+    fast = {"init": "recursive", "optimizer": "adam", "compatibility_layout": False, "parallel": True}
     graph, rng = adata.obsp["connectivities"].copy(), np.random.RandomState(0)
-    options = {"densmap": False, "densmap_kwds": {}, "output_dens": False, "parallel": True}
-    simplicial_set_embedding(
-        adata.X,
-        graph,
-        2,
-        1.0,
-        0.583,
-        1.334,
-        1.0,
-        5,
-        None,
-        "recursive",
-        rng,
-        "euclidean",
-        {},
-        optimizer="adam",
-        **options,
-    )
+    simplicial_set_embedding(adata.X, graph, 2, n_epochs=None, random_state=rng, **forces, **plain, **fast)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Searches that are not our own: brute force for few cells, and pynndescent for many."""
+"""Searches beside the index: sparse rows, brute force for few cells, and pynndescent for many."""
 
 import os
 import sys
@@ -75,6 +75,26 @@ def test_wide_sparse_input_is_searched_as_it_is(metric):
     assert purity(adata.obsm["X_umap"], types) == 1
 
 
+@pytest.mark.parametrize(
+    ("metric", "scale", "offset"), [("euclidean", 1e-20, 0), ("euclidean", 1.0, 1e9), ("cosine", 1e20, 0)]
+)
+def test_wide_counts_have_their_true_neighbours_in_any_container(metric, scale, offset):
+    counts = np.random.default_rng(0).poisson(0.1, (333, 301)) * scale
+    counts[:, 5] += offset
+    counts[1], counts[2:4] = counts[0], counts[2:4] * (offset > 0)
+    adata = neighboured(sparse.csr_matrix(counts), metric=metric)
+    true = np.sort(np.nan_to_num(cdist(counts, counts, metric), nan=1), axis=1)[:, 1:15]
+    true[2:4] = true[2:4] if metric == "euclidean" else [0] + [1] * 13
+    found = adata.obsp["distances"].data.reshape(-1, 14)
+    np.testing.assert_allclose(found, true, rtol=1e-5, atol=1e-12 * (metric == "cosine"))
+    assert as_bytes(neighboured(counts, metric=metric).obsp) == as_bytes(adata.obsp)
+
+
+def test_recall_holds_on_counts_that_all_round_alike():
+    counts = np.log1p(np.random.default_rng(0).poisson(0.3, (10_500, 250))).astype(np.float32)
+    assert recall(neighboured(counts)) > 0.99
+
+
 def test_pynndescent_gets_a_copy_the_options_and_the_seed(stand_in):
     points = np.repeat(blobs(100)[0], 2, axis=0)
     arguments = {"metric": "minkowski", "metric_kwds": {"p": 3}, "random_state": 7}
@@ -104,7 +124,8 @@ def test_many_cells_are_searched_by_pynndescent(metric, oracle, options):
 
 @slow
 @pytest.mark.usefixtures("stays_sparse")
-def test_many_wide_sparse_cells_are_searched_by_pynndescent():
+def test_many_wide_sparse_cells_are_searched_by_pynndescent(monkeypatch):
+    monkeypatch.setattr(nearest, "MAX_EXACT_SPARSE_CELLS", 0)
     points, types = blobs(4200, 20)
     points = np.maximum(points, 0)
     adata = neighboured(sparse.csr_matrix(points), metric="cosine")

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ..arrays import Array, Floats, Graph, Ints, aligned_zeros, round_up
 from ..search import rows as known
-from ..search.nearest import MAX_DENSE_COLUMNS, MAX_DENSE_VALUES, Matrix, Metric
+from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..simd import LANES
 from ..workers import Workers
 from .space import Measure, Space, coordinate_space, no_projection, point_distances, sample_of
@@ -26,10 +26,7 @@ N_SCALE_CELLS, N_SCALE_PARTNERS = 512, 16
 
 def metric_space(matrix: Matrix, present: Array, metric: Metric, workers: Workers) -> Space:
     """Return the space of a dense or sparse matrix under any metric."""
-    if sparse.issparse(matrix) and (
-        matrix.shape[1] <= MAX_DENSE_COLUMNS or matrix.shape[0] * matrix.shape[1] <= MAX_DENSE_VALUES
-    ):
-        matrix = matrix.toarray()
+    matrix = dense_if_cheap(matrix)
     if metric.is_tuned and not sparse.issparse(matrix):
         return coordinate_space(matrix, present, metric.name, workers)
     between, cells = _distance_function(metric), matrix[np.flatnonzero(present)]

@@ -50,6 +50,13 @@ def encode(points: Floats, n_features: int, lists: Groups, workers: Workers) -> 
     return codes
 
 
+def coding_errors(left: Floats, right: Floats, groups: Ints, codes: Codes) -> Array:
+    """Return how much longer, in steps, pairs of rows are on the grids of `groups` than they really are."""
+    one, other = ((rows - codes.origin[groups]) * codes.per_step[groups, None] for rows in (left, right))
+    coded, real = np.rint(one) - np.rint(other), one - other
+    return np.sqrt((coded * coded).sum(axis=1)) - np.sqrt((real * real).sum(axis=1))
+
+
 @kernel
 def _encode_lists(
     points: Floats, lists: Groups, start: int, stop: int, row: Array, words: Ints, codes: Codes

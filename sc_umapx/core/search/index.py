@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Floats, Groups, Ints, Neighbours, by_size, stable_order
 from ..workers import Workers
-from .codes import Codes, encode
+from .codes import Codes, coding_errors, encode
 from .frame import Frame
 from .partition import nearest_centre, nearest_lists, partition
 from .scan import MAX_QUERIES, Block, Plan, Queries, gap_unit, search_groups
@@ -22,8 +22,8 @@ MISS_RATE = {100_000: 0.007, 1_000_000: 0.017, 3_000_000: 0.06, 10_000_000: 0.12
 N_PILOTS, PILOTS_PER_TASK = 512, 128
 # The part of the miss rate that is spent on ignoring far lists altogether.
 FAR_LIST_SHARE = 0.15
-# The error of a coded distance has a standard deviation of 0.41 grid steps.
-LIKELY_SLACK = 0.9
+# The error of a coded distance has a standard deviation of 0.41 grid steps, if values round at random.
+LIKELY_SLACK, SHARE_BEYOND_SLACK = 0.9, 0.025
 MAX_PILOT_NEIGHBOURS = 32
 # A floor under the tuned reach, for the rare cells that no pilot stood for.
 MIN_LISTS, MIN_GAP = 16, 0.25
@@ -115,7 +115,8 @@ class Index:
         list_of = np.empty(n_cells, np.int32)
         list_of[self.lists.members] = np.repeat(np.arange(n_lists, dtype=np.int32), np.diff(self.lists.starts))
         # Cells at even steps through the lists sample every region in its proportion.
-        pilots = self.lists.members[(2 * np.arange(N_PILOTS) + 1) * n_cells // (2 * N_PILOTS)]
+        places = (2 * np.arange(N_PILOTS) + 1) * n_cells // (2 * N_PILOTS)
+        pilots, slack = self.lists.members[places], self._slack(places, list_of)
 
         def needs(task: int) -> tuple[Array, Array]:
             rows = pilots[task * PILOTS_PER_TASK : (task + 1) * PILOTS_PER_TASK]
@@ -124,9 +125,7 @@ class Index:
             ranks = np.empty_like(lists)
             np.put_along_axis(ranks, lists, np.arange(n_lists, dtype=np.int32), axis=1)
             together = Groups(np.array([0, len(rows)]), np.arange(len(rows), dtype=np.int32))
-            self._scan(
-                queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, LIKELY_SLACK)
-            )
+            self._scan(queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, slack))
             targets = list_of[queries.found[:, :: -(-self.k // MAX_PILOT_NEIGHBOURS)]]
             # A cell among its own copies finds them at once, and says nothing of the others' needs.
             counts = queries.squared[:, -1] > 0
@@ -136,7 +135,15 @@ class Index:
         miss_rate = by_size(MISS_RATE, n_cells)
         n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
         max_gap = _upper_quantile(np.where(ranks < n_near, gaps, np.inf), miss_rate)
-        return Reach(max(n_near, MIN_LISTS), max(max_gap, MIN_GAP), LIKELY_SLACK)
+        return Reach(max(n_near, MIN_LISTS), max(max_gap, MIN_GAP), slack)
+
+    def _slack(self, places: Array, list_of: Ints) -> float:
+        """Return an error that few coded distances exceed. Counts round alike, so their errors add up."""
+        left, right = self.lists.members[places], self.lists.members[places - 1]
+        is_pair = list_of[left] == list_of[right]
+        left, right = left[is_pair], right[is_pair]
+        errors = coding_errors(self.points[left], self.points[right], list_of[left], self.codes)
+        return max(LIKELY_SLACK, _upper_quantile(errors, SHARE_BEYOND_SLACK))
 
     def _gaps(self, queries: Queries, homes: Ints, targets: Ints) -> Array:
         """Return each query's gap to each of its target lists, in the unit that the scan uses."""

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ..arrays import Array, Floats, Graph, Neighbours
 from ..workers import Workers
-from . import rows
+from . import index, rows, sparse_search
 from .frame import METRICS, Frame
 from .index import Index
 from .partition import squared_distances
@@ -21,8 +21,12 @@ Matrix = Any  # a 2-D array or a scipy CSR matrix
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "taxicab": "manhattan"}
 # Sparse input of up to so many values, or so few columns, is faster as a dense matrix.
 MAX_DENSE_VALUES, MAX_DENSE_COLUMNS = 1 << 26, 256
-# Below this many cells scanpy is exact under any metric, and under the Euclidean one below twice as many.
+# Below this many cells scanpy is exact under any metric.
 MAX_EXACT_CELLS = 4096
+# Up to here, comparing all pairs of sparse rows is faster than NN-descent.
+MAX_EXACT_SPARSE_CELLS = 200_000
+# With fewer values than this share, it is also faster than an exact search of dense rows.
+SPARSE_SHARE = 0.25
 # The index keeps neighbours in order as it finds them, which takes time in k squared.
 MAX_INDEXED_K = 2000
 # pynndescent's result depends on its number of threads, so that is fixed.
@@ -55,6 +59,8 @@ def nearest_neighbours(
     matrix: Matrix, metric: Metric, k: int, seed: int, workers: Workers, *, exact: bool = False
 ) -> Neighbours:
     """Return each row's `k` nearest other rows. Only NN-descent uses the seed."""
+    if _suits_sparse_search(matrix, metric, exact=exact):
+        return sparse_search.neighbours(matrix, metric.name, k, workers)
     matrix, n_cells = dense_if_cheap(matrix), matrix.shape[0]
     if metric.is_tuned and not sparse.issparse(matrix):
         if k > MAX_INDEXED_K:
@@ -62,14 +68,26 @@ def nearest_neighbours(
         return Index.build(matrix, metric.name, k, workers, exact=exact).neighbours(workers)
     from sklearn.metrics import pairwise_distances
 
-    is_small = n_cells < MAX_EXACT_CELLS * (2 if metric.name == "euclidean" else 1)
-    if exact or (is_small and _suits_brute_force(matrix, metric)):
+    if exact or (n_cells < MAX_EXACT_CELLS and _suits_brute_force(matrix, metric)):
         precise = matrix.astype(np.float64)
         function = metric.function if callable(metric.function) else metric.name
         return rows.from_blocks(
             lambda at: pairwise_distances(precise[at], precise, function, **metric.options), n_cells, k, workers
         )
     return nn_descent(matrix, metric, k, seed)
+
+
+def _suits_sparse_search(matrix: Matrix, metric: Metric, *, exact: bool) -> bool:
+    n_cells, n_features = matrix.shape
+    if not (metric.is_tuned and metric.name in sparse_search.METRICS and n_features > MAX_DENSE_COLUMNS):
+        return False
+    if _stays_sparse(matrix):
+        return exact or n_cells <= MAX_EXACT_SPARSE_CELLS
+    # By the values and not their container, so that both give the same bits.
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    return bool(
+        n_cells <= index.MAX_EXACT_CELLS and np.count_nonzero(values) < SPARSE_SHARE * n_cells * n_features
+    )
 
 
 def _by_sorting(matrix: Array, metric: Metric, k: int, workers: Workers) -> Neighbours:
@@ -95,9 +113,14 @@ def euclidean_rows(matrix: Matrix, metric: Metric, workers: Workers) -> Floats:
 
 def dense_if_cheap(matrix: Matrix) -> Matrix:
     """Return a sparse matrix as a dense one, unless that would be large."""
+    return matrix.toarray() if sparse.issparse(matrix) and not _stays_sparse(matrix) else matrix
+
+
+def _stays_sparse(matrix: Matrix) -> bool:
     n_cells, n_features = matrix.shape
-    is_cheap = n_cells * n_features <= MAX_DENSE_VALUES or n_features <= MAX_DENSE_COLUMNS
-    return matrix.toarray() if sparse.issparse(matrix) and is_cheap else matrix
+    return bool(
+        sparse.issparse(matrix) and n_cells * n_features > MAX_DENSE_VALUES and n_features > MAX_DENSE_COLUMNS
+    )
 
 
 def _suits_brute_force(matrix: Matrix, metric: Metric) -> bool:

@@ -11,9 +11,11 @@ BLOCK_VALUES = 1 << 20
 NO_NEIGHBOUR = np.uint64(0x7F800000_FFFFFFFF)  # distance inf, index -1
 
 
-def from_blocks(block_of: Callable[[slice], Array], n_cells: int, k: int, workers: Workers) -> Neighbours:
-    """Return the `k` nearest by a full matrix of distances, which `block_of` gives some rows at a time."""
-    step, columns = max(1, BLOCK_VALUES // n_cells), np.arange(n_cells)
+def from_blocks(
+    block_of: Callable[[slice], Array], n_cells: int, k: int, workers: Workers, step: int | None = None
+) -> Neighbours:
+    """Return the `k` nearest by a full matrix of distances, which `block_of` gives `step` rows at a time."""
+    step, columns = step or max(1, BLOCK_VALUES // n_cells), np.arange(n_cells)
 
     def nearest(block: int) -> Array:
         rows = slice(block * step, (block + 1) * step)
