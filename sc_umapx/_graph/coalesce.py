@@ -80,7 +80,7 @@ def build_coalesced(data: Any, parts: list[Part], merger: Merger, workers: Worke
     # Sums round by their order, so that is fixed.
     order = sorted(range(len(parts)), key=merger.names.__getitem__)
     graphs, weights = [parts[i].graph for i in order], [merger.weights[i] for i in order]
-    costs = combine_graphs(graphs, weights, merger.combine, merger.floor)
+    costs = combine_graphs(graphs, weights, merger.combine, merger.floor, workers)
     if len(alone := np.flatnonzero(np.diff(costs.indptr) == 0)):
         raise ValueError(
             f"{len(alone)} cells, first {data.obs_names[alone[0]]!r}, have no edge in any graph of positive "

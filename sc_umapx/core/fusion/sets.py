@@ -1,18 +1,20 @@
 """Intersection and union of fuzzy sets of edges. Memberships are held as costs, -log(membership)."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Graph
 from ..fuzzy import calibrate
-from ..symmetric import symmetrise
+from ..symmetric import concatenate, symmetrise
 from ..workers import Workers
 
 Combine = Literal["intersection", "union"]
 LN_2, ROOT_HALF = 0.6931471805599453, 0.7071067811865476
+# Rows whose temporary arrays fit in the cache.
+BLOCK = 4096
 
 
 def cost_of(memberships: Array) -> Array:
@@ -27,20 +29,33 @@ def cost_of(memberships: Array) -> Array:
     return (is_low - exponent) * LN_2 - series * ratio
 
 
-def combine_graphs(graphs: list[Graph], weights: list[float], combine: Combine, floor: float) -> Graph:
+def combine_graphs(
+    graphs: list[Graph], weights: list[float], combine: Combine, floor: float, workers: Workers
+) -> Graph:
     """Return the joint cost of every edge that a graph of positive weight has. Their rows are sorted."""
     top = max(weights)
-    used = [(graph, weight / top) for graph, weight in zip(graphs, weights, strict=True) if weight > 0]
-    patterns = [graph._replace(weights=np.ones_like(graph.weights)).to_csr() for graph, _ in used]
-    edges = sparse.csr_matrix(sum(patterns[1:], patterns[0]))
+    used = [(graph.to_csr(), weight / top) for graph, weight in zip(graphs, weights, strict=True) if weight > 0]
+
+    def combine_block(block: int) -> Graph:
+        at = slice(block * BLOCK, (block + 1) * BLOCK)
+        return _combine_rows([(matrix[at], weight) for matrix, weight in used], combine, floor)
+
+    return concatenate(workers.map(combine_block, -(-graphs[0].n_nodes // BLOCK)), workers)
+
+
+def _combine_rows(parts: list[tuple[Any, float]], combine: Combine, floor: float) -> Graph:
+    patterns = [
+        sparse.csr_matrix((np.ones_like(rows.data), rows.indices, rows.indptr), rows.shape) for rows, _ in parts
+    ]
+    edges = sum(patterns[1:], patterns[0])
     costs, either = np.zeros(edges.nnz), np.zeros(edges.nnz)
-    for (graph, weight), pattern in zip(used, patterns, strict=True):
-        is_its = (edges + pattern).data > edges.data
+    for (rows, weight), pattern in zip(parts, patterns, strict=True):
+        its = np.flatnonzero((edges + pattern).data > edges.data)
         if combine == "union":
-            either[is_its] += (1 - either[is_its]) * weight * graph.weights.astype(np.float64)
+            either[its] += (1 - either[its]) * weight * rows.data.astype(np.float64)
         else:
             own = np.full(edges.nnz, cost_of(np.array([floor]))[0])
-            own[is_its] = cost_of(graph.weights)
+            own[its] = cost_of(rows.data)
             costs += weight * own
     costs = cost_of(either) if combine == "union" else costs
     return Graph.from_csr(edges)._replace(weights=np.maximum(costs, 0).astype(np.float32))
