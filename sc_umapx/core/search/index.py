@@ -17,7 +17,7 @@ from .twins import unite_twins
 MAX_EXACT_CELLS = 10_000
 # The share of true neighbours that may be missed, by the number of cells. In a large atlas the
 # next nearest cells are nearly as close, and the last few per cent cost the most.
-MISS_RATE = {100_000: 0.007, 1_000_000: 0.017, 3_000_000: 0.06, 10_000_000: 0.12}
+MISS_RATE = {100_000: 0.007, 1_000_000: 0.017, 3_000_000: 0.06, 10_000_000: 0.13}
 # The cells searched exactly to tune the reach; they measure recall to about 0.002.
 N_PILOTS, PILOTS_PER_TASK = 512, 128
 # The part of the miss rate that is spent on ignoring far lists altogether.
