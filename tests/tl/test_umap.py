@@ -164,6 +164,14 @@ def test_seeds_subsamples_and_row_orders_give_the_same_picture():
         assert agreement(embedded(points[rows]), whole[rows]) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_samples_without_skew_are_not_mirrored(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(1000, 5)) + rng.choice([-1, 1], (1000, 5)) * [8, 4, 0, 0, 0]
+    positions = embedded(points)
+    assert min(np.corrcoef(points[:, axis], positions[:, axis])[0, 1] for axis in (0, 1)) > 0.8
+
+
 def test_neighbors_key_chooses_the_graph_and_key_added_the_slots():
     adata = neighboured(POINTS)
     adata.obsm["other"], other_types = blobs(seed=1)

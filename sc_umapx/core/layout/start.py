@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Array, Floats, Graph, Groups, Ints, by_size
-from ..linalg import group_means, normalised, principal_scores
+from ..linalg import group_means, matmul, normalised, principal_scores
 from ..workers import Workers
 from .coarsen import Level
 from .components import diameter, label_components
@@ -56,13 +56,23 @@ class Summary:
         cells = np.flatnonzero(is_sampled).astype(np.int32)
         means = group_means(coordinates(cells), Groups.from_labels(owners[cells], len(counts)))
         points = normalised(_centred(means, counts)).astype(np.float32)
-        return cls(level, counts, points, principal_scores(points, counts, n_components))
+        return cls(level, counts, points, _signed_scores(points, counts, n_components))
 
     def in_dimensions(self, n_components: int) -> "Summary":
         """Return the summary with another number of principal components."""
         if self.points is None:
             return self
-        return replace(self, scores=principal_scores(self.points, self.counts, n_components))
+        return replace(self, scores=_signed_scores(self.points, self.counts, n_components))
+
+
+def _signed_scores(points: Floats, counts: Array, n_components: int) -> Floats:
+    """Return principal components whose large loadings are mostly positive.
+
+    Their skew is often too near zero to give subsamples the same sign.
+    """
+    scores = principal_scores(points, counts, n_components)
+    loadings = matmul((points * counts[:, None]).T, scores).astype(np.float64)
+    return np.where((loadings * loadings * loadings).sum(axis=0) < 0, -scores, scores)
 
 
 def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int, workers: Workers) -> Floats:

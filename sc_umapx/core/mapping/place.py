@@ -16,8 +16,9 @@ from ..workers import Workers
 
 # Neighbours within this many of the forces' units of each other count as one cluster.
 CLUSTER_RADIUS = 1.5
-# A new cell starts beside its place, so few and short steps do. Longer settling would draw it inwards.
-N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 48, 0.2, 4
+# A new cell starts beside its place, and longer steps would empty the middle of small clusters.
+# Longer settling would draw it inwards.
+N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 48, 0.05, 4
 # All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
 EXTRA_NEGATIVES = 2
 
