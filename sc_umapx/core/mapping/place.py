@@ -18,7 +18,7 @@ from ..workers import Workers
 CLUSTER_RADIUS = 1.5
 # A new cell starts beside its place, and longer steps would empty the middle of small clusters.
 # Longer settling would draw it inwards.
-N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 48, 0.05, 4
+N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 48, 0.1, 4
 # All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
 EXTRA_NEGATIVES = 2
 
