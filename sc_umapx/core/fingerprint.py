@@ -15,7 +15,8 @@ BLOCK_VALUES = 1 << 18
 def fingerprint(matrix: Any, workers: Workers) -> str:
     """Return a digest of the values as float32, the same for dense and sparse."""
     n_rows, n_columns = matrix.shape
-    salts = np.random.default_rng(0).integers(2**32, size=n_columns, dtype=np.uint32) | np.uint32(1)
+    # Digests are stored, and only the raw stream is promised to stay the same in every numpy.
+    salts = np.random.PCG64(0).random_raw(n_columns).astype(np.uint32) | np.uint32(1)
     is_sparse = sparse.issparse(matrix)
     step = n_rows if is_sparse else max(1, BLOCK_VALUES // n_columns)
 
