@@ -78,6 +78,8 @@ def _embed(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{arguments.input} is the input; write to another file")
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise ValueError("--plot and --output name the same file")
+    if arguments.plot and arguments.plot.suffix.lower() not in {"", ".png", ".pdf", ".svg"}:
+        raise ValueError(f"--plot must end in .png, .pdf or .svg, not {arguments.plot.suffix}")
     if arguments.color and not arguments.plot:
         raise ValueError("--color needs --plot")
     if arguments.plot and arguments.n_components < 2:

@@ -23,7 +23,10 @@ def ingested(points, reference, obs="cell_type", **options):
 
 def results(query, rows=slice(None)):
     """Return all that was mapped, as bytes."""
-    columns = [name for name in query.obs.columns if name.endswith(("_novelty", "_confidence"))]
+    # Sorted, because a lazily read table may list its columns in any order.
+    columns = [
+        name for end in ("_confidence", "_novelty") for name in sorted(query.obs.columns) if name.endswith(end)
+    ]
     labels = [list(np.asarray(query.obs[name.removesuffix("_confidence")])[rows]) for name in columns[:-1]]
     return (
         query.obsm["X_umap"][rows].tobytes(),

@@ -106,7 +106,7 @@ def test_a_warning_is_one_line(capsys):
         ("in.h5ad -o out.h5ad --color cell_type", "--color needs --plot"),
         ("in.h5ad -o out.h5ad --plot umap.png --color leiden", "leiden is neither a gene nor"),
         ("in.h5ad -o out.h5ad --plot umap.png --n-components 1", "at least two components"),
-        ("in.h5ad -o out.h5ad --plot umap.doc", "'doc' is not supported"),
+        ("in.h5ad -o out.h5ad --plot umap.doc", "not .doc"),
         ("in.h5ad -o out.h5ad --use-rep X_scvi", "is missing"),
         ("in.h5ad -o out.h5ad --min-dist -1", "`min_dist`"),
     ],

@@ -74,7 +74,7 @@ class JointMapper:
         if bits not in self.mappers:
             known, names = [source.name for source in self.joint.sources], [self.names[bit] for bit in bits]
             numbers = tuple(map(known.index, names))
-            is_complete = self.joint.present[:, numbers].all(axis=1)
+            is_complete = np.asarray(self.joint.present[:, numbers].all(axis=1))
             if len(rows := np.flatnonzero(is_complete[self.sample.cells])) < 2:
                 raise ValueError(
                     f"Some of the query's cells have all of {names}, and hardly any of the reference's do. "

@@ -89,7 +89,9 @@ class BruteForce:
         is_near = distances <= np.partition(distances, self.k - 1, axis=1)[:, [self.k - 1]]
         # Shifted, so that no reference cell is taken for the query with the same row number.
         shift = len(distances)
-        near = Graph(offsets(is_near.sum(axis=1)), np.nonzero(is_near)[1] + shift, distances[is_near])
+        near = Graph(
+            offsets(is_near.sum(axis=1)), np.nonzero(is_near)[1].astype(np.int32) + shift, distances[is_near]
+        )
         found = rows.from_graph(near, self.k)
         return Neighbours(np.maximum(found.indices - shift, -1), found.distances)
 
