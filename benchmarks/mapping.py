@@ -74,16 +74,15 @@ def one(options):
         subprocess.run([sys.executable, "-c", ONE_CELL, path], check=True)
 
 
-def splits(options):
-    """Yield each data set's name, points, types and which cells are held out."""
+def data_sets(options):
+    """Yield each data set's name, points and types."""
     for path in options.files or [None]:
         if path is None:
             points, types = simulate(20_000, options.seed)
         else:
             adata = ad.read_h5ad(path)
             points, types = adata.obsm.get("X_pca", adata.X), adata.obs["cell_type"].astype(str)
-        is_new = np.random.default_rng(options.seed).random(len(points)) < HELD_OUT
-        yield path.stem if path else "simulated", np.asarray(points), np.asarray(types), is_new
+        yield path.stem if path else "simulated", np.asarray(points), np.asarray(types)
 
 
 def vote(neighbours, types):
@@ -98,35 +97,45 @@ def on_rim(positions, fixed, skip=0):
     )
 
 
-def accuracy(options):
+def scores_of_split(points, types, is_new):
     from sklearn.neighbors import NearestNeighbors
 
-    for name, points, types, is_new in splits(options):
-        known, new, labels, truth = points[~is_new], points[is_new], types[~is_new], types[is_new]
-        reference, query, model = fitted(known, labels), as_adata(new), peer(known)
-        ux.tl.ingest(query, reference, "cell_type")
-        nearest = NearestNeighbors(n_neighbors=N_VOTERS).fit(known).kneighbors(new)[1]
-        print(
-            f"{name}: labels {np.mean(np.asarray(query.obs['cell_type']) == truth):.4f}, "
-            f"vote in the input space {np.mean(vote(nearest, labels) == truth):.4f}"
+    known, new, labels, truth = points[~is_new], points[is_new], types[~is_new], types[is_new]
+    reference, query, model = fitted(known, labels), as_adata(new), peer(known)
+    ux.tl.ingest(query, reference, "cell_type")
+    nearest = NearestNeighbors(n_neighbors=N_VOTERS).fit(known).kneighbors(new)[1]
+    scores = {
+        "labels": np.mean(np.asarray(query.obs["cell_type"]) == truth),
+        "vote in the input space": np.mean(vote(nearest, labels) == truth),
+    }
+    maps = {
+        "sc_umapx": (reference.obsm["X_umap"], query.obsm["X_umap"]),
+        "umap-learn": (model.embedding_, model.transform(new)),
+    }
+    for tool, (fixed, placed) in maps.items():
+        scores[f"{tool}: vote in the map"] = np.mean(
+            vote(KDTree(fixed).query(placed, N_VOTERS)[1], labels) == truth
         )
-        maps = {
-            "sc_umapx": (reference.obsm["X_umap"], query.obsm["X_umap"]),
-            "umap-learn": (model.embedding_, model.transform(new)),
-        }
-        for tool, (fixed, placed) in maps.items():
-            right = np.mean(vote(KDTree(fixed).query(placed, N_VOTERS)[1], labels) == truth)
-            print(
-                f"  {tool}: vote in the map {right:.4f}; on the rim {on_rim(placed, fixed):.3f} of new cells, "
-                f"{on_rim(fixed, fixed, skip=1):.3f} of the reference's",
-                flush=True,
-            )
+        scores[f"{tool}: new cells on the rim"] = on_rim(placed, fixed)
+        scores[f"{tool}: reference cells on the rim"] = on_rim(fixed, fixed, skip=1)
+    return scores
+
+
+def accuracy(options):
+    rng = np.random.default_rng(options.seed)
+    for name, points, types in data_sets(options):
+        n_splits = 10 if len(points) < 20_000 else 3
+        table = pd.DataFrame(
+            scores_of_split(points, types, rng.random(len(points)) < HELD_OUT) for _ in range(n_splits)
+        )
+        print(f"{name}, {n_splits} splits", table.agg(["mean", "sem"]).T.round(4), sep="\n", flush=True)
 
 
 def novelty(options):
     from sklearn.metrics import roc_auc_score
 
-    for name, points, types, is_new in splits(options):
+    for name, points, types in data_sets(options):
+        is_new = np.random.default_rng(options.seed).random(len(points)) < HELD_OUT
         whole = fitted(points[~is_new], types[~is_new])
         counts, found = pd.Series(types[is_new]).value_counts(), {}
         for label in counts.index[counts >= 5]:

@@ -47,9 +47,9 @@ CONTENDERS = {
 }
 
 
-def warm_seconds(run, data, **options):
+def warm_seconds(run, data, repeats, **options):
     run(data[:N_WARM_UP].copy(), **options)
-    return seconds(lambda: run(data, **options))
+    return seconds(lambda: run(data, **options), repeats)
 
 
 def sizes(arguments, seed):
@@ -88,8 +88,10 @@ def breadth(arguments, seed):
         )
         cases["784 pixels to 3-D"] = images.reshape(-1, 784).astype(np.float32), {"n_components": 3}
     for case, (matrix, options) in cases.items():
-        report(case, *(warm_seconds(run, matrix, **options) for run in (CONTENDERS["sc_umapx"], umap_fast)))
-    for maker in ("scanpy", "bbknn"):
+        if arguments.only in case:
+            runs = CONTENDERS["sc_umapx"], umap_fast
+            report(case, *(warm_seconds(run, matrix, arguments.repeats, **options) for run in runs))
+    for maker in [name for name in ("scanpy", "bbknn") if arguments.only in name]:
         small, large = (foreign_graph(maker, points[:count]) for count in (N_WARM_UP, None))
         for run in (ux.tl.umap, umap_fast_layout):
             run(small)
@@ -135,6 +137,8 @@ if __name__ == "__main__":
     command = commands.add_parser("breadth")
     command.add_argument("--cells", type=int, default=50_000)
     command.add_argument("--pixels", type=Path, help="a folder with Fashion-MNIST's idx files")
+    command.add_argument("--only", default="", help="run the cases whose name holds this")
+    command.add_argument("--repeats", type=int, default=1, help="take the fastest of so many runs")
     command.set_defaults(run=breadth)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -82,7 +82,11 @@ class Changes:
 
 
 def _read(adata: AnnData, attribute: str, key: str) -> Any:
-    return adata.X if attribute == "X" else getattr(adata, attribute).get(key)
+    if attribute == "X":
+        return adata.X
+    return (
+        getattr(adata, attribute)[key] if key in getattr(adata, attribute) else None
+    )  # a lazy `obs` has no `get`
 
 
 def _write(adata: AnnData, values: dict[tuple[str, str], Any]) -> None:
