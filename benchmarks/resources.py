@@ -84,12 +84,16 @@ def serial_seconds(call):
     return serial
 
 
+def in_turns(calls, repeats):
+    """Return each call's shortest time. Taking turns lets a drift in the machine's speed hit all alike."""
+    return np.min([[seconds(call) for call in calls] for _ in range(repeats)], axis=0)
+
+
 def threads(arguments, seed):
     for n_cells in arguments.cells:
         points = atlas(n_cells, seed)
-        one, every = (
-            min(seconds(partial(ux.tl.umap, as_adata(points), n_jobs=n)) for _ in range(2)) for n in (1, None)
-        )
+        calls = [partial(ux.tl.umap, as_adata(points), n_jobs=n, copy=True) for n in (1, None)]
+        one, every = in_turns(calls, 2)
         print(f"{n_cells:,} cells: {one:.2f} s on one thread, {every:.2f} s on all, {one / every:.2f}x")
         serial = serial_seconds(partial(ux.tl.umap, as_adata(points)))
         longest = ", ".join(f"{share / every:.1%} before {stage}" for stage, share in serial.most_common(4))
@@ -105,7 +109,7 @@ def startup(arguments, seed):
         embed = f"{read}; import sc_umapx; sc_umapx.tl.umap(adata)"
         run = partial(subprocess.run, env=os.environ | {"NUMBA_CACHE_DIR": folder}, check=True)
         first = seconds(partial(run, [sys.executable, "-c", embed]))
-        base, later = (seconds(partial(run, [sys.executable, "-c", code]), 7) for code in (read, embed))
+        base, later = in_turns([partial(run, [sys.executable, "-c", code]) for code in (read, embed)], 7)
     print(f"import and read {base:.2f} s; embedding adds {first - base:.1f} s at first, then {later - base:.2f} s")
 
 
