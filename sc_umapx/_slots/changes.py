@@ -84,9 +84,8 @@ class Changes:
 def _read(adata: AnnData, attribute: str, key: str) -> Any:
     if attribute == "X":
         return adata.X
-    return (
-        getattr(adata, attribute)[key] if key in getattr(adata, attribute) else None
-    )  # a lazy `obs` has no `get`
+    slots = getattr(adata, attribute)
+    return slots[key] if key in slots else None  # noqa: SIM401 (a lazy `obs` has no `get` in anndata 0.12.0)
 
 
 def _write(adata: AnnData, values: dict[tuple[str, str], Any]) -> None:
