@@ -55,7 +55,8 @@ def speed(options):
     known, new = points[: options.reference], points[options.reference :]
     reference = fitted(known, types[: options.reference])
     ux.tl.ingest(as_adata(new[:100]), reference, "cell_type")
-    ours = seconds(lambda: ux.tl.ingest(as_adata(new), reference, "cell_type"), 3)
+    query = as_adata(new)
+    ours = seconds(lambda: ux.tl.ingest(query, reference, "cell_type"), 3)
     print(f"{len(new):,} cells onto {len(known):,}\nsc_umapx, with index, labels and novelty: {ours:.2f} s")
     for backend in options.backends:
         model = peer(known, backend)

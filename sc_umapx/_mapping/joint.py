@@ -34,8 +34,12 @@ class JointSearch:
             for number, view, weight in zip(self.numbers, views, weights, strict=True)
             if weight or not any(weights)
         ]
-        spread = np.sqrt(np.sum([np.square(part.spread * weight) for part, weight in parts], axis=0))
-        return Misfit(np.hstack([part.offsets * weight for part, weight in parts]), spread)
+        offsets = np.hstack([part.offsets * weight for part, weight in parts])
+        return Misfit(offsets, np.hstack([part.ways * (weight * weight) for part, weight in parts]))
+
+    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
+        """Return the neighbours as they are: the joint rule has its own correction."""
+        return found
 
     def _misfit_in(self, number: int, view: Matrix, neighbours: Ints) -> Misfit:
         space = self.joint.spaces[number]
@@ -44,7 +48,8 @@ class JointSearch:
         nearest = np.take_along_axis(neighbours, has_view.argmax(axis=1)[:, None], axis=1)
         points = space.project(dense(view), Workers())
         misfit = Misfit.of(points, space.points, np.where(has_view, neighbours, nearest), space.n_features)
-        misfit.offsets[~has_view.any(axis=1)] = 0
+        is_lost = ~has_view.any(axis=1)
+        misfit.offsets[is_lost] = misfit.ways[is_lost] = 0
         return misfit
 
 

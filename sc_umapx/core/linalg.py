@@ -32,6 +32,22 @@ def prefetch_row(points: Floats, row: int) -> None:
         simd.prefetch(points, (row, column))
 
 
+def point_distances(left: Floats, rows: Ints, right: Floats, others: Ints) -> Floats:
+    """Return the Euclidean distance from each of `left[rows]` to its row of `others` in `right`."""
+    found = np.empty(others.shape, np.float32)
+    _measure_pairs(left, np.ascontiguousarray(rows), right, np.ascontiguousarray(others), found)
+    return np.sqrt(found, out=found)
+
+
+@kernel
+def _measure_pairs(left: Floats, rows: Ints, right: Floats, others: Ints, squared: Floats) -> None:
+    for i in range(len(rows)):
+        ahead = min(i + 1, len(rows) - 1)
+        for j in range(others.shape[1]):
+            prefetch_row(right, others[ahead, j])
+            squared[i, j] = squared_distance(left, rows[i], right, others[i, j])
+
+
 @kernel
 def multiply_rows(left: Floats, rows: Ints, right: Floats, bias: Floats, out: Floats) -> None:
     """Write `left[rows] @ right + bias`, in as many columns as `bias` has: a multiple of TILE."""

@@ -99,6 +99,29 @@ def test_numbers_are_averaged_and_missing_values_do_not_vote(small):
     assert list(query.uns["stage_colors"]) == reference.uns["stage_colors"]
 
 
+def from_beyond(new, known, metric):
+    """Return distances from half a step beyond each new cell, away from the mean of its 23 nearest."""
+    if metric == "correlation":
+        new, known = (rows - rows.mean(axis=1, keepdims=True) for rows in (new, known))
+    if metric != "euclidean":
+        new, known = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (new, known))
+    means = known[np.argsort(cdist(new, known), axis=1)[:, :23]].mean(axis=1)
+    return cdist(new + (new - means) / 2, known)
+
+
+def test_a_quiet_type_does_not_draw_in_its_noisy_neighbours_cells():
+    rng = np.random.default_rng(0)
+    types = rng.integers(2, size=3000)
+    points = rng.normal(size=(3000, 50)) * np.where(types, 1.15, 1)[:, None] + 2.5 * np.outer(types, np.eye(50)[0])
+    reference = cells(points[:2000], types[:2000])
+    ux.tl.umap(reference, maxiter=10)
+    is_noisy = types[2000:] == 1
+    found = np.asarray(ingested(points[2000:], reference).obs["cell_type"] == "1")
+    by_vote = types[KDTree(points[:2000]).query(points[2000:], 15)[1]].mean(axis=1) > 0.5
+    assert found[is_noisy].mean() > by_vote[is_noisy].mean() + 0.1
+    assert (found == is_noisy).mean() > (by_vote == is_noisy).mean() + 0.03
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "manhattan", "wide sparse"])
 def test_the_references_metric_and_n_pcs_choose_the_neighbours(metric, monkeypatch):
     rng = np.random.default_rng(0)
@@ -113,8 +136,10 @@ def test_the_references_metric_and_n_pcs_choose_the_neighbours(metric, monkeypat
         reference.obsm["X_pca"] = sparse.csr_matrix(known)
     reference.obs["row"] = pd.Categorical(np.arange(203))  # each votes alone, so the nearest wins
     query = ingested(new, reference, "row")
-    nearest = cdist(new[:, :5], known[:, :5], name.replace("manhattan", "cityblock")).argmin(axis=1)
-    np.testing.assert_array_equal(query.obs["row"], nearest)
+    apart = cdist(new[:, :5], known[:, :5], name.replace("manhattan", "cityblock"))
+    if metric not in ("manhattan", "wide sparse"):
+        apart = from_beyond(new[:, :5], known[:, :5], metric)
+    np.testing.assert_array_equal(query.obs["row"], apart.argmin(axis=1))
     assert results(ingested(new[5:6], reference, "row")) == results(query, [5])
 
 
@@ -357,10 +382,18 @@ def test_held_out_real_cells_are_labelled_as_well_as_by_a_vote(real_data, name):
     assert auroc(obs["cell_type_confidence"], is_right) > 0.8
 
 
-@pytest.mark.parametrize(("name", "label"), [("pbmc3k", "B"), ("pbmc3k", "NK"), ("pbmc10k_cite", "CD16+ NK")])
-def test_novelty_finds_a_real_type_that_was_removed(real_data, name, label):
+@pytest.mark.parametrize(
+    ("name", "column", "label"),
+    [
+        *(("pbmc3k", "cell_type", label) for label in ("B", "NK", "DC", "CD14+ Mono")),
+        ("pbmc10k_cite", "cell_type", "CD16+ NK"),
+        ("pbmc10k_cite", "cell_type_rna", "Monocytes"),  # some stay behind under other labels
+        ("pbmc10k_cite", "cell_type_rna", "naive B-cells"),
+    ],
+)
+def test_novelty_finds_a_real_type_that_was_removed(real_data, name, column, label):
     adata = ad.read_h5ad(real_data / f"{name}.h5ad")
-    is_new, is_removed = np.arange(adata.n_obs) % 10 < 3, np.asarray(adata.obs["cell_type"] == label)
+    is_new, is_removed = np.arange(adata.n_obs) % 10 < 3, np.asarray(adata.obs[column] == label)
     reference = cells(adata.obsm["X_pca"][~is_new & ~is_removed])
     ux.tl.umap(reference, maxiter=10)
     novelty = ingested(adata.obsm["X_pca"][is_new], reference, None).obs["umap_novelty"]

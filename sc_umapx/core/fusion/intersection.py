@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import Array, Floats, Ints, Neighbours
 from ..fuzzy import Calibration
 from ..search.index import Index
+from ..search.rows import cheapest
 from ..simd import LANES
 from ..workers import Workers
 from .space import Space, concatenate, sample_of, without_self
@@ -211,14 +212,6 @@ class Intersection:
         shares: Array = np.clip((RARE_AT - ratios) / (RARE_AT - RARE_FROM), 0, 1)
         nearest = without_self(near.indices, rows[doubtful]) if is_own else near.indices
         return doubtful[shares < 1], nearest[shares < 1], shares[shares < 1, None]
-
-
-def cheapest(others: Ints, costs: Floats, k: int) -> tuple[Ints, Floats]:
-    """Return each row's `k` cheapest, ties in the order given."""
-    pairs = costs.view(np.uint32).astype(np.uint64) << np.uint64(32) | np.arange(costs.shape[1], dtype=np.uint64)
-    pairs.sort(axis=1)
-    order = pairs[:, :k].astype(np.uint32) + np.arange(0, costs.size, costs.shape[1])[:, None]
-    return others.take(order), costs.take(order)
 
 
 def _gaps(candidates: Ints) -> Array:

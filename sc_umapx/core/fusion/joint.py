@@ -7,8 +7,9 @@ import numpy as np
 
 from ..arrays import Array, Ints, Neighbours
 from ..fuzzy import memberships
+from ..search.rows import cheapest
 from ..workers import Workers
-from .intersection import BLOCK, Intersection, Member, cheapest
+from .intersection import BLOCK, Intersection, Member
 from .sets import Combine, cost_of
 from .space import Space
 

@@ -11,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Graph, Ints, aligned_zeros, round_up
+from ..linalg import point_distances
 from ..search import rows as known
 from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..simd import LANES
 from ..workers import Workers
-from .space import Measure, Space, coordinate_space, no_projection, point_distances, sample_of
+from .space import Measure, Space, coordinate_space, no_projection, sample_of
 
 # Euclidean distances of up to so many dimensions are recovered exactly.
 MAX_AXES = 64

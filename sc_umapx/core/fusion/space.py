@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Ints, aligned_zeros, round_up
-from ..jit import kernel
-from ..linalg import prefetch_row, squared_distance
+from ..linalg import point_distances
 from ..search.frame import Frame
 from ..simd import LANES
 from ..workers import Workers
@@ -122,22 +121,6 @@ def sample_of(cells: Array, size: int) -> Ints:
 def without_self(nearest: Ints, cells: Ints) -> Ints:
     """Drop a column from cells' nearest: the cell itself, or if twins crowded it out the farthest."""
     return np.where(nearest[:, :-1] == cells[:, None], nearest[:, -1:], nearest[:, :-1])
-
-
-def point_distances(left: Floats, rows: Ints, right: Floats, others: Ints) -> Floats:
-    """Return the Euclidean distance from each of `left[rows]` to its row of `others` in `right`."""
-    found = np.empty(others.shape, np.float32)
-    _measure_pairs(left, np.ascontiguousarray(rows), right, np.ascontiguousarray(others), found)
-    return np.sqrt(found, out=found)
-
-
-@kernel
-def _measure_pairs(left: Floats, rows: Ints, right: Floats, others: Ints, squared: Floats) -> None:
-    for i in range(len(rows)):
-        ahead = min(i + 1, len(rows) - 1)
-        for j in range(others.shape[1]):
-            prefetch_row(right, others[ahead, j])
-            squared[i, j] = squared_distance(left, rows[i], right, others[i, j])
 
 
 def no_projection(values: Any, workers: Workers) -> Floats:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array, Floats, Ints
+from ..linalg import point_distances
 from ..search.index import Index
 from ..workers import Workers
-from .space import Space, point_distances, sample_of, without_self
+from .space import Space, sample_of, without_self
 
 # Agreement is measured among so many cells, so that it means the same at any size of data.
 N_LANDMARKS = 4096

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, Neighbours
+from ..arrays import Array, Floats, Graph, Ints, Neighbours
 from ..fuzzy import Calibration, memberships
 from ..layout.edges import MAX_DEGREE
 from ..workers import Workers
@@ -15,10 +15,14 @@ from .novelty import Misfit, Novelty
 from .place import Placer
 from .search import Search, Views
 
-# Labels and novelty listen to so many neighbours, whatever the graph's `n_neighbors`.
+# Labels listen to so many neighbours, whatever the graph's `n_neighbors`.
 N_VOTERS = 15
-# Each voter's say is its membership plus this. Memberships alone leave the nearest few to decide.
-BASE_VOTE = 0.25
+# A cell is judged against so many, and its voters are chosen among them. With fewer, a dozen
+# stragglers of a type hide that the reference lacks it; more slow the search.
+N_AROUND = 23
+# A neighbour's say, in a label or a place, is its membership plus this. Memberships alone leave the
+# nearest few to decide.
+BASE_SAY = 0.25
 # The reference cells that calibrate novelty; they resolve ranks to 1 in so many.
 N_CALIBRATION_CELLS = 2048
 # Cells whose edges stay in the cache through all epochs.
@@ -64,17 +68,17 @@ class Target:
 
     def n_to_find(self, n_cells: int) -> int:
         """Return a search's `k`: one more than is used, since a reference cell finds itself."""
-        return min(max(self.n_edges, N_VOTERS) + 1, n_cells)
+        return min(max(self.n_edges, N_AROUND) + 1, n_cells)
 
     def place(self, found: Neighbours) -> Floats:
         """Return positions."""
-        return self.placer.place(memberships(_first(found, self.n_edges), self.calibration, Workers()))
+        return self.placer.place(_says(_first(found, self.n_edges), self.calibration))
 
     def annotate(self, voters: Neighbours) -> list[Array]:
         """Return each annotation's values and their confidence."""
         if not self.annotations:
             return []
-        votes = memberships(voters, Calibration(), Workers()).weights.reshape(voters.indices.shape) + BASE_VOTE
+        votes = _says(voters, Calibration()).weights.reshape(voters.indices.shape)
         shares = votes / votes.sum(axis=1, keepdims=True)
         return [
             column for annotation in self.annotations for column in annotation.transfer(voters.indices, shares)
@@ -108,7 +112,7 @@ class Mapper:
 
         def misfit(views: Views) -> Misfit:
             others = _without(_complete(search.nearest(views, workers)), sample.cells)
-            return search.misfit(views, _first(others, N_VOTERS))
+            return search.misfit(views, _first(others, N_AROUND))
 
         novelty = Novelty.calibrated(misfit(sample.views))
         return cls(search, target, novelty if sample.unseen is None else novelty.against(misfit(sample.unseen)))
@@ -126,9 +130,15 @@ class Mapper:
         return Mapped.joined(workers.map(finish, -(-len(found.indices) // BATCH)))
 
     def _finish(self, views: Views, found: Neighbours) -> Mapped:
-        voters = _first(found, N_VOTERS)
-        novelty = self.novelty.rank(self.search.misfit(views, voters))
-        return Mapped(self.target.place(found), novelty, self.target.annotate(voters))
+        misfit = self.search.misfit(views, _first(found, N_AROUND))
+        found = _complete(self.search.without_hubs(views, found, misfit))
+        annotations = self.target.annotate(_first(found, N_VOTERS))
+        return Mapped(self.target.place(found), self.novelty.rank(misfit), annotations)
+
+
+def _says(found: Neighbours, calibration: Calibration) -> Graph:
+    graph = memberships(found, calibration, Workers())
+    return graph._replace(weights=graph.weights + np.float32(BASE_SAY))
 
 
 def _complete(found: Neighbours) -> Neighbours:

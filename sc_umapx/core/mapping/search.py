@@ -8,11 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Graph, Neighbours, offsets
+from ..linalg import point_distances
 from ..search import rows
 from ..search.index import Index
 from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..workers import Workers
 from .novelty import Misfit
+
+# The share of a row's offset that it aims beyond itself. More finds rare types better, and amplifies noise.
+OVERSHOOT = 0.5
 
 # The same cells in each of the views that are searched.
 Views = Sequence[Matrix]
@@ -26,6 +30,9 @@ class Search(Protocol):
 
     def misfit(self, views: Views, found: Neighbours) -> Misfit:
         """Return how badly each row fits among these neighbours."""
+
+    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
+        """Return the same neighbours, ranked so that central cells have no advantage."""
 
 
 def search_of(matrix: Matrix, metric: Metric, k: int, workers: Workers) -> Search:
@@ -57,6 +64,19 @@ class Indexed:
         return Misfit.of(
             frame.apply(dense(views[0]), Workers()), self.index.points, found.indices, frame.n_features
         )
+
+    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
+        """Rank by the distance from a point beyond the row, as seen from its neighbours' mean.
+
+        Under noise, central cells are near to everyone, so a row's neighbours lean towards the middle
+        of the data and the commonest type. Aiming beyond offsets that.
+        """
+        frame, cells = self.index.frame, np.arange(len(found.indices), dtype=np.int32)
+        aims = frame.apply(dense(views[0]), Workers())
+        aims[:, : frame.n_features] += np.float32(OVERSHOOT) * misfit.offsets
+        apart = point_distances(aims, cells, self.index.points, found.indices)
+        indices, apart = rows.cheapest(found.indices, apart, apart.shape[1])
+        return Neighbours(indices, frame.distances(np.square(apart)))
 
 
 @dataclass(frozen=True)
@@ -97,4 +117,9 @@ class BruteForce:
 
     def misfit(self, views: Views, found: Neighbours) -> Misfit:
         """Return the mean distance, since an offset means nothing under such a metric."""
-        return Misfit(found.distances.mean(axis=1, keepdims=True), np.ones(len(found.distances), np.float32))
+        mean = found.distances.mean(axis=1, keepdims=True)
+        return Misfit(mean, np.ones_like(mean))
+
+    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
+        """Return the neighbours as they are, for want of an offset."""
+        return found

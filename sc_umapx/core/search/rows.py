@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array, Graph, Neighbours, offsets
+from ..arrays import Array, Floats, Graph, Ints, Neighbours, offsets
 from ..workers import Workers
 
 BLOCK_VALUES = 1 << 20
@@ -38,6 +38,14 @@ def from_graph(distances: Graph, k: int) -> Neighbours:
         rows = np.flatnonzero(lengths == length)
         nearest[rows, :length] = np.sort(pairs[starts[rows, None] + np.arange(length)], axis=1)[:, :k]
     return _unpack(nearest)
+
+
+def cheapest(others: Ints, costs: Floats, k: int) -> tuple[Ints, Floats]:
+    """Return each row's `k` cheapest, ties in the order given."""
+    pairs = costs.view(np.uint32).astype(np.uint64) << np.uint64(32) | np.arange(costs.shape[1], dtype=np.uint64)
+    pairs.sort(axis=1)
+    order = pairs[:, :k].astype(np.uint32) + np.arange(0, costs.size, costs.shape[1])[:, None]
+    return others.take(order), costs.take(order)
 
 
 def _pack(distances: Array, indices: Array) -> Array:
