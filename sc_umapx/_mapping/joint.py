@@ -26,8 +26,8 @@ class JointSearch:
         given = dict(zip(self.numbers, map(dense, views), strict=True))
         return self.joint.query([given.get(number) for number in range(len(self.joint.spaces))], self.k, workers)
 
-    def misfit(self, views: Views, found: Neighbours) -> Misfit:
-        """Return the offsets in the weighted views side by side."""
+    def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
+        """Put the weighted views side by side, and keep the ranks: the joint rule has its own way with hubs."""
         weights = [self.joint.weights[number] for number in self.numbers]
         parts = [
             (self._misfit_in(number, view, found.indices), np.float32(weight or 1))
@@ -35,11 +35,7 @@ class JointSearch:
             if weight or not any(weights)
         ]
         offsets = np.hstack([part.offsets * weight for part, weight in parts])
-        return Misfit(offsets, np.hstack([part.ways * (weight * weight) for part, weight in parts]))
-
-    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
-        """Return the neighbours as they are: the joint rule has its own correction."""
-        return found
+        return Misfit(offsets, np.hstack([part.ways * (weight * weight) for part, weight in parts])), found
 
     def _misfit_in(self, number: int, view: Matrix, neighbours: Ints) -> Misfit:
         space = self.joint.spaces[number]

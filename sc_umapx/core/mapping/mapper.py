@@ -11,15 +11,12 @@ from ..fuzzy import Calibration, memberships
 from ..layout.edges import MAX_DEGREE
 from ..workers import Workers
 from .labels import Annotation
-from .novelty import Misfit, Novelty
+from .novelty import N_AROUND, Misfit, Novelty
 from .place import Placer
 from .search import Search, Views
 
 # Labels listen to so many neighbours, whatever the graph's `n_neighbors`.
 N_VOTERS = 15
-# A cell is judged against so many, and its voters are chosen among them. With fewer, a dozen
-# stragglers of a type hide that the reference lacks it; more slow the search.
-N_AROUND = 23
 # A neighbour's say, in a label or a place, is its membership plus this. Memberships alone leave the
 # nearest few to decide.
 BASE_SAY = 0.25
@@ -112,7 +109,7 @@ class Mapper:
 
         def misfit(views: Views) -> Misfit:
             others = _without(_complete(search.nearest(views, workers)), sample.cells)
-            return search.misfit(views, _first(others, N_AROUND))
+            return search.assess(views, others)[0]
 
         novelty = Novelty.calibrated(misfit(sample.views))
         return cls(search, target, novelty if sample.unseen is None else novelty.against(misfit(sample.unseen)))
@@ -130,9 +127,8 @@ class Mapper:
         return Mapped.joined(workers.map(finish, -(-len(found.indices) // BATCH)))
 
     def _finish(self, views: Views, found: Neighbours) -> Mapped:
-        misfit = self.search.misfit(views, _first(found, N_AROUND))
-        found = _complete(self.search.without_hubs(views, found, misfit))
-        annotations = self.target.annotate(_first(found, N_VOTERS))
+        misfit, found = self.search.assess(views, found)
+        annotations = self.target.annotate(_first(_complete(found), N_VOTERS))
         return Mapped(self.target.place(found), self.novelty.rank(misfit), annotations)
 
 

@@ -19,6 +19,9 @@ from ..jit import kernel
 from ..linalg import matmul, prefetch_row
 from ..simd import LANES
 
+# A cell is judged against so many, and its voters are chosen among them. With fewer, a dozen
+# stragglers of a type hide that the reference lacks it; more slow the search.
+N_AROUND = 23
 # The share of the mean variance that is added to each, so that a constant feature cannot decide alone.
 RIDGE = 0.01
 # Wider data has too few cells per feature to estimate a covariance from.
@@ -33,9 +36,9 @@ class Misfit(NamedTuple):
 
     @classmethod
     def of(cls, queries: Floats, points: Floats, neighbours: Ints, n_features: int) -> "Misfit":
-        """Measure rows of whole vectors against their neighbours among `points`."""
+        """Measure rows of whole vectors against their first N_AROUND neighbours among `points`."""
         offsets, ways = np.empty_like(queries), np.empty_like(queries)
-        _measure(queries, points, neighbours, offsets, ways)
+        _measure(queries, points, np.ascontiguousarray(neighbours[:, :N_AROUND]), offsets, ways)
         return cls(offsets[:, :n_features], ways[:, :n_features])
 
 
@@ -94,15 +97,30 @@ class Novelty:
 
 
 def _squared_lengths(offsets: Floats, whitening: Array | None) -> Array:
-    return np.square(offsets if whitening is None else matmul(offsets, whitening), dtype=np.float64).sum(axis=1)
+    whitened = offsets if whitening is None else matmul(offsets, whitening)
+    return _sum_rows(whitened, np.ones(offsets.shape[1], np.float32))[1]
 
 
 def _focus(ways: Floats, quietness: Floats) -> Array:
     """Return the sum of the squares of each feature's share of the way, with quiet features raised."""
-    whole = ways.sum(axis=1, keepdims=True)
-    shares = ways / np.where(whole > 0, whole, 1)
-    shares *= quietness
-    return np.square(shares, out=shares).sum(axis=1)
+    whole, squares = _sum_rows(ways, quietness)
+    return squares / np.where(whole > 0, whole * whole, 1)
+
+
+def _sum_rows(values: Floats, weights: Floats) -> Array:
+    """Return each row's sum, and the sum of the squares of its weighted values, beyond the range of float32."""
+    sums = np.zeros((2, len(values)))
+    _add_columns(np.ascontiguousarray(values.T), weights, sums)
+    return sums
+
+
+@kernel
+def _add_columns(columns: Floats, weights: Floats, sums: Array) -> None:
+    for column in range(len(columns)):
+        for row in range(columns.shape[1]):
+            value = np.float64(columns[column, row])
+            sums[0, row] += value
+            sums[1, row] += (value * weights[column]) ** 2
 
 
 def _covariance(offsets: Floats) -> Array:

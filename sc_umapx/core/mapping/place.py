@@ -18,7 +18,7 @@ from ..workers import Workers
 CLUSTER_RADIUS = 1.5
 # A new cell starts beside its place, and longer steps would empty the middle of small clusters.
 # Longer settling would draw it inwards.
-N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 48, 0.1, 4
+N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 24, 0.12, 4
 # All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
 EXTRA_NEGATIVES = 2
 
@@ -95,7 +95,7 @@ def _start_rows(memberships: Graph, positions: Floats, start: Floats, mass: Floa
                 support += weights[other] * _are_close(positions, cells[at], cells[other])
             if support > most:
                 most, centre = support, cells[at]
-            if most == total:
+            if 2 * most > total:
                 break
         for at in range(first, end):
             share = weights[at] / most * _are_close(positions, centre, cells[at])

@@ -13,7 +13,7 @@ from ..search import rows
 from ..search.index import Index
 from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..workers import Workers
-from .novelty import Misfit
+from .novelty import N_AROUND, Misfit
 
 # The share of a row's offset that it aims beyond itself. More finds rare types better, and amplifies noise.
 OVERSHOOT = 0.5
@@ -28,11 +28,8 @@ class Search(Protocol):
     def nearest(self, views: Views, workers: Workers) -> Neighbours:
         """Return each row's nearest reference cells."""
 
-    def misfit(self, views: Views, found: Neighbours) -> Misfit:
-        """Return how badly each row fits among these neighbours."""
-
-    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
-        """Return the same neighbours, ranked so that central cells have no advantage."""
+    def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
+        """Return how badly each row fits among its first N_AROUND, and all ranked so that hubs gain nothing."""
 
 
 def search_of(matrix: Matrix, metric: Metric, k: int, workers: Workers) -> Search:
@@ -58,25 +55,19 @@ class Indexed:
         """Return each row's nearest reference cells."""
         return self.index.query(dense(views[0]), workers)
 
-    def misfit(self, views: Views, found: Neighbours) -> Misfit:
-        """Return each row's offset from these neighbours."""
-        frame = self.index.frame
-        return Misfit.of(
-            frame.apply(dense(views[0]), Workers()), self.index.points, found.indices, frame.n_features
-        )
-
-    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
+    def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
         """Rank by the distance from a point beyond the row, as seen from its neighbours' mean.
 
         Under noise, central cells are near to everyone, so a row's neighbours lean towards the middle
         of the data and the commonest type. Aiming beyond offsets that.
         """
-        frame, cells = self.index.frame, np.arange(len(found.indices), dtype=np.int32)
-        aims = frame.apply(dense(views[0]), Workers())
-        aims[:, : frame.n_features] += np.float32(OVERSHOOT) * misfit.offsets
-        apart = point_distances(aims, cells, self.index.points, found.indices)
+        frame, points = self.index.frame, self.index.points
+        queries = frame.apply(dense(views[0]), Workers())
+        misfit = Misfit.of(queries, points, found.indices, frame.n_features)
+        queries[:, : frame.n_features] += np.float32(OVERSHOOT) * misfit.offsets
+        apart = point_distances(queries, np.arange(len(queries), dtype=np.int32), points, found.indices)
         indices, apart = rows.cheapest(found.indices, apart, apart.shape[1])
-        return Neighbours(indices, frame.distances(np.square(apart)))
+        return misfit, Neighbours(indices, frame.distances(np.square(apart, out=apart)))
 
 
 @dataclass(frozen=True)
@@ -115,11 +106,7 @@ class BruteForce:
         found = rows.from_graph(near, self.k)
         return Neighbours(np.maximum(found.indices - shift, -1), found.distances)
 
-    def misfit(self, views: Views, found: Neighbours) -> Misfit:
-        """Return the mean distance, since an offset means nothing under such a metric."""
-        mean = found.distances.mean(axis=1, keepdims=True)
-        return Misfit(mean, np.ones_like(mean))
-
-    def without_hubs(self, views: Views, found: Neighbours, misfit: Misfit) -> Neighbours:
-        """Return the neighbours as they are, for want of an offset."""
-        return found
+    def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
+        """Take the mean distance and keep the ranks, since an offset means nothing under such a metric."""
+        mean = found.distances[:, :N_AROUND].mean(axis=1, keepdims=True)
+        return Misfit(mean, np.ones_like(mean)), found

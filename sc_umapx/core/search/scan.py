@@ -51,6 +51,7 @@ class Block(NamedTuple):
     pass_mark: Ints
     hits: Offsets  # rows of (bitmask of a panel, panel and query)
     survivors: Ints  # rows of (query, cell)
+    verified: Floats  # their squared distances
 
     @classmethod
     def of(cls, n_queries: int, n_features: int, k: int) -> "Block":
@@ -72,6 +73,7 @@ class Block(NamedTuple):
             np.empty(size, np.int32),
             np.empty((N_SURVIVORS, 2), np.int64),
             np.empty((N_SURVIVORS, 2), np.int32),
+            np.empty(N_SURVIVORS, np.float32),
         )
 
 
@@ -144,13 +146,17 @@ def _take_queries(queries: Queries, rows: Ints, centres: Floats, home: int, bloc
             values, centre = simd.load(queries.points, (rows[query], column)), simd.load(centres, (home, column))
             simd.store(block.points, (query, column), values)
             bias = simd.fma(values - centre, centre, bias)
-        for feature in range(len(block.across)):
-            block.across[feature, query] = np.float32(2) * (centres[home, feature] - block.points[query, feature])
         for column in range(0, block.squared.shape[1], LANES):
             simd.store(block.squared, (query, column), simd.splat(INF))
             simd.store(block.found, (query, column), simd.splat(-1))
         block.gap_bias[query], block.radius[query] = 2 * simd.total(bias), INF
         block.own_cell[query] = queries.own_cell[rows[query]]
+    for first in range(0, len(rows), LANES):
+        for feature in range(len(block.across)):
+            for query in range(np.uint64(first), np.uint64(first + LANES)):
+                block.across[feature, query] = block.points[query, feature]
+            values = simd.load(block.across, (feature, first))
+            simd.store(block.across, (feature, first), (centres[home, feature] - values) * 2.0)
     for query in range(len(rows), len(block.radius)):
         block.radius[query] = 0
 
@@ -179,9 +185,9 @@ def _set_pass_marks(codes: Codes, group: int, n_active: int, is_primed: bool, pl
             room = radius * radius - outside
             radius = np.sqrt(room) if room >= 0 else -np.inf
         elif is_primed:
-            radius = (
-                np.sqrt(max(base - 2.0 * _score_of_many(codes, group, at, plan.k + 1, block), 0.0)) + plan.slack
-            )
+            radius = np.sqrt(max(base - 2.0 * _score_of_many(codes, group, at, plan.k + 1, block), 0.0))
+            # That radius is coded too, but only an exact search need fear both errors at their worst.
+            radius += plan.slack * (plan.max_gap == INF)
         mark = max(0.5 * (base - (radius + plan.slack) * (radius + plan.slack)) - 1, NEVER + 1.0)
         block.pass_mark[at] = mark if radius >= 0 else -NEVER
     for at in range(n_active, (n_active + N_AT_ONCE - 1) // N_AT_ONCE * N_AT_ONCE):
@@ -245,8 +251,11 @@ def _filter_and_verify(
             n_hits = _note_hits(c, at + 2, panel, n_hits, block)
             n_hits = _note_hits(d, at + 3, panel, n_hits, block)
         if n_hits >= room or at + N_AT_ONCE >= n_active:
-            _verify(points, codes, n_hits, k, block)
+            _verify(points, codes, n_hits, block)
             n_hits = 0
+    for at in range(n_active):
+        query = np.uint32(block.active[at])
+        block.radius[query] = np.sqrt(block.squared[query, np.uint64(k - 1)])
 
 
 @inline
@@ -259,7 +268,7 @@ def _note_hits(scores: Vector, at: int, panel: int, n_hits: int, block: Block) -
 
 
 @inline
-def _verify(points: Floats, codes: Codes, n_hits: int, k: int, block: Block) -> None:
+def _verify(points: Floats, codes: Codes, n_hits: int, block: Block) -> None:
     while n_hits:
         # One cell from each hit per pass: no branch to mispredict, and no two in a row for one query.
         n_survivors, n_hits = n_hits, 0
@@ -270,12 +279,13 @@ def _verify(points: Floats, codes: Codes, n_hits: int, k: int, block: Block) -> 
             rest, row = passed & (passed - 1), np.uint64(n_hits)
             block.hits[row, 0], block.hits[row, 1] = rest, place
             n_hits += rest != 0
+        # Short loops of one job each keep their state in registers.
         for i in range(n_survivors):
             prefetch_row(points, block.survivors[np.uint64(min(i + LOOK_AHEAD, n_survivors - 1)), 1])
+            block.verified[i] = squared_distance(block.points, block.survivors[i, 0], points, block.survivors[i, 1])
+        for i in range(n_survivors):
             query, cell = np.uint32(block.survivors[i, 0]), block.survivors[i, 1]
-            squared = squared_distance(block.points, query, points, cell)
-            _insert(query, cell, INF if cell == block.own_cell[query] else squared, block)
-            block.radius[query] = np.sqrt(block.squared[query, np.uint64(k - 1)])
+            _insert(query, cell, INF if cell == block.own_cell[query] else block.verified[i], block)
 
 
 @inline
@@ -285,7 +295,8 @@ def _insert(query: Scalar, cell: int, squared: Scalar, block: Block) -> None:
     for column in range(0, block.squared.shape[1], LANES):
         kept, cells = simd.load(block.squared, (query, column)), simd.load(block.found, (query, column))
         moved, cells_moved = simd.shift_in(before, kept), simd.shift_in(cells_before, cells)
-        simd.store(block.squared, (query, column), simd.minimum(kept, simd.maximum(moved, squared)))
-        incoming = simd.where(moved > squared, cells_moved, cell)
-        simd.store(block.found, (query, column), simd.where(kept > squared, incoming, cells))
+        # In the other order LLVM writes under a mask, and the next load of this row has to wait.
+        simd.store(block.squared, (query, column), simd.maximum(moved, simd.minimum(kept, squared)))
+        staying = simd.where(kept > squared, cell, cells)
+        simd.store(block.found, (query, column), simd.where(moved > squared, cells_moved, staying))
         before, cells_before = kept, cells
