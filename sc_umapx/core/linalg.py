@@ -95,12 +95,15 @@ def matmul(left: Array, right: Array) -> Floats:
 def _average_groups(points: Floats, groups: Groups, start: int, stop: int, means: Floats) -> None:
     for group in range(start, stop):
         first, end = groups.starts[group], groups.starts[group + 1]
-        for column in range(0, points.shape[1] if end > first else 0, LANES):
-            # Summing differences keeps the mean of identical rows exact.
-            origin, sums = simd.load(points, (groups.members[first], column)), simd.splat(0.0)
-            for at in range(first, end):
-                sums += simd.load(points, (groups.members[at], column)) - origin
-            simd.store(means, (group, column), origin + sums / (end - first))
+        for at in range(first, end):
+            prefetch_row(points, groups.members[min(at + 8, end - 1)])
+            for column in range(0, points.shape[1], LANES):
+                # Summing differences keeps the mean of identical rows exact.
+                origin = simd.load(points, (groups.members[first], column))
+                sums = simd.load(means, (group, column)) + (
+                    simd.load(points, (groups.members[at], column)) - origin
+                )
+                simd.store(means, (group, column), sums if at < end - 1 else origin + sums / (end - first))
 
 
 def group_means(points: Floats, groups: Groups) -> Floats:

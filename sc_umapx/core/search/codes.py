@@ -1,12 +1,16 @@
-"""Each list's cells as 7-bit codes on a grid of its own, in panels that vector units read whole."""
+"""Each list's cells as 7-bit codes on a grid of its own, in panels that vector units read whole.
+
+A list's panels are shells around its centre, from the inside out.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import simd
-from ..arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets
+from ..arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets, stable_order
 from ..jit import inline, kernel
+from ..linalg import point_distances
 from ..simd import LANES, Vector
 from ..workers import Workers
 
@@ -16,6 +20,8 @@ PANEL = len(QUARTERS) * LANES
 SHIFT, QUERY_LIMIT = 64, 127
 # The bias of an empty slot, which no query's pass mark goes down to.
 NEVER = -(2**30)
+# So many lists stay in the cache between the passes over them, and their number fits beside a rough radius.
+LIST_BITS = 4
 
 
 class Codes(NamedTuple):
@@ -27,9 +33,10 @@ class Codes(NamedTuple):
     words: Ints  # (panels, features / 4, PANEL): four codes each
     bias: Ints  # (panels, PANEL): the cell's share of the squared distance, times -1/2
     cells: Ints  # (panels * PANEL,)
+    shells: Floats  # (panels, 2): the least and greatest distance of their cells from the centre
 
 
-def encode(points: Floats, n_features: int, lists: Groups, workers: Workers) -> Codes:
+def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, workers: Workers) -> Codes:
     """Put each list on its grid."""
     first_panel = offsets(-(-np.diff(lists.starts) // PANEL))
     n_panels = int(first_panel[-1])
@@ -40,13 +47,20 @@ def encode(points: Floats, n_features: int, lists: Groups, workers: Workers) -> 
         aligned_zeros((n_panels, -(-n_features // 4), PANEL), np.int32),
         np.full((n_panels, PANEL), NEVER, np.int32),
         np.zeros(n_panels * PANEL, np.int32),
+        np.tile(np.array([np.inf, 0], np.float32), (n_panels, 1)),
     )
 
-    def encode_range(start: int, stop: int) -> None:
-        row = np.empty(points.shape[1], np.int8)
-        _encode_lists(points, lists, start, stop, row, row.view(np.int32), codes)
+    def encode_some(task: int) -> None:
+        start = task << LIST_BITS
+        starts = lists.starts[start : start + (1 << LIST_BITS) + 1]
+        cells = lists.members[starts[0] : starts[-1]]
+        numbers = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+        radii = point_distances(centres, start + numbers, points, cells[:, None])[:, 0]
+        order = stable_order(numbers << 31 - LIST_BITS | radii.view(np.int32) >> LIST_BITS)
+        some, row = Groups(starts - starts[0], cells[order]), np.empty(points.shape[1], np.int8)
+        _encode_lists(points, some, radii[order], start, row, row.view(np.int32), codes)
 
-    workers.ranges(encode_range, lists.n_groups, 8)
+    workers.map(encode_some, -(-lists.n_groups >> LIST_BITS))
     return codes
 
 
@@ -59,10 +73,10 @@ def coding_errors(left: Floats, right: Floats, groups: Ints, codes: Codes) -> Ar
 
 @kernel
 def _encode_lists(
-    points: Floats, lists: Groups, start: int, stop: int, row: Array, words: Ints, codes: Codes
+    points: Floats, lists: Groups, radii: Floats, start: int, row: Array, words: Ints, codes: Codes
 ) -> None:
-    for group in range(start, stop):
-        first, end = lists.starts[group], lists.starts[group + 1]
+    for group in range(start, start + len(lists.starts) - 1):
+        first, end = lists.starts[group - start], lists.starts[group - start + 1]
         extent = simd.splat(2.0**-56)
         for column in range(0, points.shape[1], LANES):
             low = high = simd.load(points, (lists.members[first], column))
@@ -84,6 +98,8 @@ def _encode_lists(
                 codes.words[slot // PANEL, word, slot % PANEL] = words[word]
             codes.bias[slot // PANEL, slot % PANEL] = -np.int32(simd.total(norm) * 0.5)
             codes.cells[slot] = cell
+            codes.shells[slot // PANEL, 0] = min(codes.shells[slot // PANEL, 0], radii[at])
+            codes.shells[slot // PANEL, 1] = max(codes.shells[slot // PANEL, 1], radii[at])
 
 
 @inline

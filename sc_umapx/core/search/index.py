@@ -7,10 +7,11 @@ import numpy as np
 
 from ..arrays import Array, Floats, Groups, Ints, Neighbours, by_size, stable_order
 from ..workers import Workers
-from .codes import Codes, coding_errors, encode
+from .codes import NEVER, PANEL, Codes, coding_errors, encode
 from .frame import Frame
 from .partition import nearest_centre, nearest_lists, partition
-from .scan import MAX_QUERIES, Block, Plan, Queries, gap_unit, search_groups
+from .reach import Reach, needed_cosines, own_cosines
+from .scan import MAX_QUERIES, Block, Queries, search_groups
 from .twins import unite_twins
 
 # Up to here an exact search costs little more than tuning an approximate one.
@@ -18,6 +19,8 @@ MAX_EXACT_CELLS = 10_000
 # The share of true neighbours that may be missed, by the number of cells. In a large atlas the
 # next nearest cells are nearly as close, and the last few per cent cost the most.
 MISS_RATE = {100_000: 0.007, 1_000_000: 0.017, 3_000_000: 0.06, 10_000_000: 0.13}
+# Smaller lists fit a neighbourhood more tightly; each costs a query a fixed overhead.
+LIST_SIZE = {10_000: 256, 100_000: 448, 1_000_000: 1000, 10_000_000: 2200}
 # The cells searched exactly to tune the reach; they measure recall to about 0.002.
 N_PILOTS, PILOTS_PER_TASK = 512, 128
 # The part of the miss rate that is spent on ignoring far lists altogether.
@@ -26,18 +29,11 @@ FAR_LIST_SHARE = 0.15
 LIKELY_SLACK, SHARE_BEYOND_SLACK = 0.9, 0.025
 MAX_PILOT_NEIGHBOURS = 32
 # A floor under the tuned reach, for the rare cells that no pilot stood for.
-MIN_LISTS, MIN_GAP = 16, 0.25
+MIN_LISTS, MIN_COSINE = 16, 0.4
+# The share of cells that count as lying in fewer dimensions than usual.
+UNUSUAL_SHARE = 0.25
 # Tasks differ in cost, so there are many; and none is long, so that Ctrl-C is heard.
 TASKS_PER_THREAD, LISTS_PER_TASK, WORK_PER_TASK = 16, 4096, 1 << 28
-
-
-@dataclass(frozen=True)
-class Reach:
-    """How widely a query looks: among `n_lists` around its own, into those within `max_gap`."""
-
-    n_lists: int
-    max_gap: float
-    slack: float
 
 
 @dataclass(frozen=True)
@@ -57,10 +53,10 @@ class Index:
         """Index the rows of `matrix`. The search is exact on request, and wherever that is cheap."""
         frame = Frame.fit(matrix, metric, workers)
         points = frame.apply(matrix, workers)
-        lists, centres = partition(points, frame.n_features, _list_size(len(points)), workers)
-        codes = encode(points, frame.n_features, lists, workers)
+        lists, centres = partition(points, frame.n_features, int(by_size(LIST_SIZE, len(points))), workers)
+        codes = encode(points, frame.n_features, lists, centres, workers)
         # Rounding moves a query and a cell by at most half a step each along every axis.
-        everything = Reach(lists.n_groups, np.inf, float(np.sqrt(frame.n_features)))
+        everything = Reach(lists.n_groups, np.inf, 0.0, float(np.sqrt(frame.n_features)))
         index = cls(frame, points, lists, centres, codes, k, everything)
         if exact or len(points) <= MAX_EXACT_CELLS:
             return index
@@ -106,36 +102,43 @@ class Index:
 
     def _scan(self, queries: Queries, groups: Groups, lists: Ints, reach: Reach) -> None:
         block = Block.of(int(np.diff(groups.starts).max()), self.frame.n_features, self.k)
-        plan = Plan(self.k, reach.max_gap, reach.slack)
-        search_groups(self.points, self.centres, self.codes, queries, groups, lists, plan, block)
+        search_groups(self.points, self.centres, self.codes, queries, groups, lists, reach, block)
 
     def _tune(self, workers: Workers) -> Reach:
         """Return the least reach that finds enough of a few pilot cells' true neighbours."""
         n_cells, n_lists = len(self.points), len(self.centres)
         list_of = np.empty(n_cells, np.int32)
         list_of[self.lists.members] = np.repeat(np.arange(n_lists, dtype=np.int32), np.diff(self.lists.starts))
+        slots, panel_of = np.flatnonzero(self.codes.bias.ravel() > NEVER), np.empty_like(list_of)
+        panel_of[self.codes.cells[slots]] = slots // PANEL
         # Cells at even steps through the lists sample every region in its proportion.
         places = (2 * np.arange(N_PILOTS) + 1) * n_cells // (2 * N_PILOTS)
         pilots, slack = self.lists.members[places], self._slack(places, list_of)
 
-        def needs(task: int) -> tuple[Array, Array]:
+        def needs(task: int) -> list[Array]:
             rows = pilots[task * PILOTS_PER_TASK : (task + 1) * PILOTS_PER_TASK]
             queries, homes = self._queries(self.points[rows], rows), list_of[rows]
             lists = nearest_lists(self.centres, homes, n_lists)
             ranks = np.empty_like(lists)
             np.put_along_axis(ranks, lists, np.arange(n_lists, dtype=np.int32), axis=1)
             together = Groups(np.array([0, len(rows)]), np.arange(len(rows), dtype=np.int32))
-            self._scan(queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, slack))
-            targets = list_of[queries.found[:, :: -(-self.k // MAX_PILOT_NEIGHBOURS)]]
+            self._scan(
+                queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, 0.0, slack)
+            )
+            found = queries.found[:, :: -(-self.k // MAX_PILOT_NEIGHBOURS)]
+            gaps, from_home = self._gaps(queries.points, homes, list_of[found])
+            ranks, within = np.take_along_axis(ranks, list_of[found], axis=1), queries.squared[:, -1:]
             # A cell among its own copies finds them at once, and says nothing of the others' needs.
-            counts = queries.squared[:, -1] > 0
-            return np.take_along_axis(ranks, targets, axis=1)[counts], self._gaps(queries, homes, targets)[counts]
+            return [values[within[:, 0] > 0] for values in (ranks, gaps, from_home, within, panel_of[found])]
 
-        ranks, gaps = map(np.concatenate, zip(*workers.map(needs, N_PILOTS // PILOTS_PER_TASK), strict=True))
+        parts = zip(*workers.map(needs, N_PILOTS // PILOTS_PER_TASK), strict=True)
+        ranks, gaps, from_home, within, panels = map(np.concatenate, parts)
         miss_rate = by_size(MISS_RATE, n_cells)
         n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
-        max_gap = _upper_quantile(np.where(ranks < n_near, gaps, np.inf), miss_rate)
-        return Reach(max(n_near, MIN_LISTS), max(max_gap, MIN_GAP), slack)
+        usual = _upper_quantile(own_cosines(from_home, within), UNUSUAL_SHARE)
+        cosines = needed_cosines(gaps, from_home, within, self.codes.shells[panels], usual)
+        max_cosine = _upper_quantile(np.where(ranks < n_near, np.where(ranks, cosines, 0), np.inf), miss_rate)
+        return Reach(max(n_near, MIN_LISTS), max(max_cosine, usual, MIN_COSINE), usual, slack)
 
     def _slack(self, places: Array, list_of: Ints) -> float:
         """Return an error that few coded distances exceed. Counts round alike, so their errors add up."""
@@ -145,19 +148,11 @@ class Index:
         errors = coding_errors(self.points[left], self.points[right], list_of[left], self.codes)
         return max(LIKELY_SLACK, _upper_quantile(errors, SHARE_BEYOND_SLACK))
 
-    def _gaps(self, queries: Queries, homes: Ints, targets: Ints) -> Array:
-        """Return each query's gap to each of its target lists, in the unit that the scan uses."""
-        apart = self.centres[targets] - self.centres[homes, None]
-        squared_apart = (apart * apart).sum(axis=2)
-        gaps = squared_apart - 2 * (apart * (queries.points - self.centres[homes])[:, None]).sum(axis=2)
-        scale = gap_unit(squared_apart, queries.squared[:, -1:])
-        return np.divide(gaps, scale, out=np.zeros_like(gaps), where=scale > 0)
+    def _gaps(self, points: Floats, homes: Ints, targets: Ints) -> tuple[Array, Array]:
+        """Return how much farther, squared, each query's target lists are than its home, and how far that is."""
+        apart, way = self.centres[targets] - self.centres[homes, None], (points - self.centres[homes])[:, None]
+        return (apart * (apart - 2 * way)).sum(axis=2), (way * way).sum(axis=2)
 
 
 def _upper_quantile(values: Array, share_above: float) -> float:
     return float(np.sort(np.append(values, 0))[-1 - int(share_above * values.size)])
-
-
-def _list_size(n_cells: int) -> int:
-    """Smaller lists fit a neighbourhood more tightly; each costs a query a fixed overhead."""
-    return int(max(256, 18 * np.sqrt(np.sqrt(n_cells))))

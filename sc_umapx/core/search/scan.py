@@ -17,21 +17,13 @@ from ..jit import inline, kernel
 from ..linalg import TILE, multiply_rows, prefetch_row, squared_distance
 from ..simd import LANES, Vector
 from .codes import NEVER, PANEL, QUARTERS, QUERY_LIMIT, SHIFT, Codes, on_grid
+from .reach import Reach, wanted_radii
 
 MAX_QUERIES = 1024
-N_AT_ONCE = 4
 # Survivors are verified in batches, so that their rows can be fetched ahead.
 N_SURVIVORS, LOOK_AHEAD = 4096, 8
 N_BISECTIONS = 7
 INF = np.float32(np.inf)
-
-
-class Plan(NamedTuple):
-    """What to look for, and how carefully."""
-
-    k: int
-    max_gap: float  # a query skips a list whose gap is above this multiple of `gap_unit`
-    slack: float  # the error of a coded distance, in grid steps
 
 
 class Block(NamedTuple):
@@ -41,11 +33,16 @@ class Block(NamedTuple):
     own_cell: Ints  # the cell that a query must not find, or -1
     squared: Floats  # (queries, k rounded up to whole vectors), ascending
     found: Ints
-    radius: Floats  # the distance of the k-th
+    within: Floats  # the last of `squared` that counts
+    from_home: Floats  # squared
     across: Floats  # (features, queries): twice the way to the home list's centre
     gap_bias: Floats
     gaps: Floats  # (TILE lists, queries)
-    active: Ints
+    middle: Floats  # of the radii that are wanted in the current list
+    room: Floats
+    active: Ints  # the queries that want any; what follows is in their order
+    inner: Floats
+    outer: Floats
     codes: Array
     words: Ints  # the memory of `codes`
     pass_mark: Ints
@@ -57,20 +54,26 @@ class Block(NamedTuple):
     def of(cls, n_queries: int, n_features: int, k: int) -> "Block":
         """Make room for up to `n_queries`."""
         size, width = round_up(n_queries, TILE), round_up(n_features, LANES)
-        codes, nearest = aligned_zeros((size, width), np.int8), (size, round_up(k, LANES))
+        n_slots = round_up(n_queries, PANEL) + 1
+        codes, nearest = aligned_zeros((n_slots, width), np.int8), (size, round_up(k, LANES))
         return cls(
             aligned_zeros((size, width)),
             np.empty(size, np.int32),
             aligned_zeros(nearest),
             aligned_zeros(nearest, np.int32),
             np.empty(size, np.float32),
+            np.zeros(size, np.float32),
             aligned_zeros((n_features, size)),
             np.zeros(size, np.float32),
             aligned_zeros((TILE, size)),
+            aligned_zeros((size,)),
+            aligned_zeros((size,)),
             np.empty(size, np.int32),
+            aligned_zeros((n_slots,)),
+            aligned_zeros((n_slots,)),
             codes,
             codes.view(np.int32),
-            np.empty(size, np.int32),
+            np.zeros(n_slots, np.int32),
             np.empty((N_SURVIVORS, 2), np.int64),
             np.empty((N_SURVIVORS, 2), np.int32),
             np.empty(N_SURVIVORS, np.float32),
@@ -86,17 +89,6 @@ class Queries(NamedTuple):
     squared: Floats
 
 
-def gap_unit(squared_apart: Floats, squared_radius: Floats) -> Floats:
-    """Return the yardstick for a gap: how much farther, squared, a list's centre is than the home's.
-
-    The border between two lists lies at the gap over twice the distance of their centres, which
-    suggests apart * radius; in many dimensions radius^2 predicts better where neighbours lie. Their
-    geometric mean needed the fewest cells scanned, or nearly, from 9 to 50 dimensions.
-    """
-    radius = np.sqrt(squared_radius)
-    return np.sqrt(np.sqrt(squared_apart)) * radius * np.sqrt(radius)
-
-
 @kernel
 def search_groups(
     points: Floats,
@@ -105,34 +97,36 @@ def search_groups(
     queries: Queries,
     groups: Groups,
     lists: Ints,
-    plan: Plan,
+    reach: Reach,
     block: Block,
 ) -> None:
     """Offer each group of queries the lists in its row of `lists`, the first of which is their home."""
+    k = queries.found.shape[1]
     for group in range(len(lists)):
         first, n_queries = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
         n_padded, home = (n_queries + TILE - 1) // TILE * TILE, lists[group, 0]
         _take_queries(queries, groups.members[first : first + n_queries], centres, home, block)
         n_offered = 0
         for i in range(lists.shape[1]):
-            if i % TILE == 0 and plan.max_gap < INF:
+            if i % TILE == 0 and reach.max_cosine < INF:
                 multiply_rows(
                     centres, lists[group][i : i + TILE], block.across, block.gap_bias[:n_padded], block.gaps
                 )
             apart = squared_distance(centres, home, centres, lists[group, i])
-            allowance = plan.max_gap * np.sqrt(np.sqrt(apart)) if apart > 0 else np.inf
-            n_active = _choose_queries(i % TILE, n_queries, apart, allowance, block)
             panel, end = codes.first_panel[lists[group, i]], codes.first_panel[lists[group, i] + 1]
-            is_primed = i == 0 and 4 * (plan.k + 1) <= 3 * PANEL and end - panel > 1
+            radii = codes.shells[panel, 0], codes.shells[end - 1, 1]
+            n_active = _choose_queries(i % TILE, n_queries, apart, radii, reach, block)
+            is_primed = i == 0 and 4 * (k + 1) <= 3 * PANEL and end - panel > 1
             while n_active and panel < end:
+                _prefetch_panel(codes, panel)
                 # Early on the k-th distance falls fast, and a stale one would let too many through.
                 stop = end if is_primed else min(end, panel + max(1, n_offered))
-                _set_pass_marks(codes, lists[group, i], n_active, is_primed, plan, block)
-                _filter_and_verify(points, codes, panel, stop, n_active, plan.k, block)
+                _set_pass_marks(codes, lists[group, i], n_active, (k + 1) * is_primed, reach, block)
+                _filter_and_verify(points, codes, panel, stop, n_active, k, block)
                 n_offered, panel = n_offered + stop - panel, stop
         for query in range(n_queries):
             row = np.uint32(groups.members[first + query])
-            for column in range(plan.k):
+            for column in range(k):
                 queries.found[row, column] = block.found[query, column]
                 queries.squared[row, column] = block.squared[query, column]
 
@@ -141,33 +135,42 @@ def search_groups(
 def _take_queries(queries: Queries, rows: Ints, centres: Floats, home: int, block: Block) -> None:
     for query in range(len(rows)):
         prefetch_row(queries.points, rows[min(query + LOOK_AHEAD, len(rows) - 1)])
-        bias = simd.splat(0.0)
+        bias = squared = simd.splat(0.0)
         for column in range(0, block.points.shape[1], LANES):
             values, centre = simd.load(queries.points, (rows[query], column)), simd.load(centres, (home, column))
             simd.store(block.points, (query, column), values)
-            bias = simd.fma(values - centre, centre, bias)
+            way = values - centre
+            bias, squared = simd.fma(way, centre, bias), simd.fma(way, way, squared)
         for column in range(0, block.squared.shape[1], LANES):
             simd.store(block.squared, (query, column), simd.splat(INF))
             simd.store(block.found, (query, column), simd.splat(-1))
-        block.gap_bias[query], block.radius[query] = 2 * simd.total(bias), INF
-        block.own_cell[query] = queries.own_cell[rows[query]]
+        block.gap_bias[query], block.from_home[query] = 2 * simd.total(bias), simd.total(squared)
+        block.own_cell[query], block.within[query] = queries.own_cell[rows[query]], INF
     for first in range(0, len(rows), LANES):
         for feature in range(len(block.across)):
             for query in range(np.uint64(first), np.uint64(first + LANES)):
                 block.across[feature, query] = block.points[query, feature]
             values = simd.load(block.across, (feature, first))
             simd.store(block.across, (feature, first), (centres[home, feature] - values) * 2.0)
-    for query in range(len(rows), len(block.radius)):
-        block.radius[query] = 0
+    for query in range(len(rows), len(block.within)):
+        block.within[query] = 0
 
 
 @inline
-def _choose_queries(gap_row: int, n_queries: int, apart: float, allowance: float, block: Block) -> int:
+def _choose_queries(
+    gap_row: int, n_queries: int, apart: float, radii: tuple[float, float], reach: Reach, block: Block
+) -> int:
+    """List the queries that want some of a list's `radii`. All want the whole of their home."""
     n_active = 0
     for first in range(0, n_queries, LANES):
-        radius = simd.load(block.radius, first)
-        is_near = simd.load(block.gaps, (gap_row, first)) + apart < radius * simd.sqrt(radius) * allowance
-        wanted = simd.bitmask(is_near) & simd.bitmask(radius > 0)
+        within, middle, room = simd.load(block.within, first), simd.splat(0.0), simd.splat(INF)
+        if apart > 0 and reach.max_cosine < INF:
+            gap = simd.load(block.gaps, (gap_row, first)) + apart
+            middle, room = wanted_radii(gap, simd.load(block.from_home, first), within, reach)
+        simd.store(block.middle, first, middle)
+        simd.store(block.room, first, room)
+        miss = simd.minimum(simd.maximum(middle, radii[0]), radii[1]) - middle
+        wanted = simd.bitmask(miss * miss < room) & simd.bitmask(within > 0)
         while wanted:
             block.active[np.uint64(n_active)] = first + simd.lowest_bit(wanted)
             n_active, wanted = n_active + 1, wanted & (wanted - 1)
@@ -175,23 +178,23 @@ def _choose_queries(gap_row: int, n_queries: int, apart: float, allowance: float
 
 
 @inline
-def _set_pass_marks(codes: Codes, group: int, n_active: int, is_primed: bool, plan: Plan, block: Block) -> None:
-    """Round the active queries to a list's grid, and find the score that a cell must reach."""
+def _set_pass_marks(codes: Codes, group: int, n_active: int, n_primed: int, reach: Reach, block: Block) -> None:
+    """Round the active queries to a list's grid, and find the shells and the score that a cell must reach."""
     for at in range(n_active):
         query = np.uint32(block.active[at])
+        half = np.sqrt(block.room[query])
+        block.inner[at], block.outer[at] = block.middle[query] - half, block.middle[query] + half
         base, outside = _encode(codes, group, query, at, block)
-        radius = np.float64(block.radius[query]) * codes.per_step[group] * 1.0001
+        radius = np.float64(np.sqrt(block.within[query])) * codes.per_step[group] * 1.0001
         if outside > 0:
             room = radius * radius - outside
             radius = np.sqrt(room) if room >= 0 else -np.inf
-        elif is_primed:
-            radius = np.sqrt(max(base - 2.0 * _score_of_many(codes, group, at, plan.k + 1, block), 0.0))
+        elif n_primed:
+            radius = np.sqrt(max(base - 2.0 * _score_of_many(codes, group, at, n_primed, block), 0.0))
             # That radius is coded too, but only an exact search need fear both errors at their worst.
-            radius += plan.slack * (plan.max_gap == INF)
-        mark = max(0.5 * (base - (radius + plan.slack) * (radius + plan.slack)) - 1, NEVER + 1.0)
+            radius += reach.slack * (reach.max_cosine == INF)
+        mark = max(0.5 * (base - (radius + reach.slack) * (radius + reach.slack)) - 1, NEVER + 1.0)
         block.pass_mark[at] = mark if radius >= 0 else -NEVER
-    for at in range(n_active, (n_active + N_AT_ONCE - 1) // N_AT_ONCE * N_AT_ONCE):
-        block.pass_mark[at] = -NEVER
 
 
 @inline
@@ -236,35 +239,59 @@ def _score_of_many(codes: Codes, group: int, at: int, count: int, block: Block) 
 def _filter_and_verify(
     points: Floats, codes: Codes, start: int, stop: int, n_active: int, k: int, block: Block
 ) -> None:
-    n_hits, room = 0, N_SURVIVORS - N_AT_ONCE * (stop - start)
-    for at in range(0, n_active, N_AT_ONCE):
-        for panel in range(start, stop):
-            a = b = c = d = simd.load_stack(codes.bias, panel, QUARTERS)
-            for word in range(codes.words.shape[1]):
-                cells = simd.load_stack(codes.words, (panel, word), QUARTERS)
-                a = simd.dot_bytes(a, cells, block.words[at, word])
-                b = simd.dot_bytes(b, cells, block.words[np.uint64(at + 1), word])
-                c = simd.dot_bytes(c, cells, block.words[np.uint64(at + 2), word])
-                d = simd.dot_bytes(d, cells, block.words[np.uint64(at + 3), word])
-            n_hits = _note_hits(a, at, panel, n_hits, block)
-            n_hits = _note_hits(b, at + 1, panel, n_hits, block)
-            n_hits = _note_hits(c, at + 2, panel, n_hits, block)
-            n_hits = _note_hits(d, at + 3, panel, n_hits, block)
-        if n_hits >= room or at + N_AT_ONCE >= n_active:
-            _verify(points, codes, n_hits, block)
-            n_hits = 0
+    n_hits = 0
+    for panel in range(start, stop):
+        _prefetch_panel(codes, min(panel + 1, stop - 1))
+        for first in range(0, n_active, PANEL):
+            wanted = simd.bitmask(simd.load_stack(block.inner, first, QUARTERS) <= codes.shells[panel, 1])
+            wanted &= simd.bitmask(simd.load_stack(block.outer, first, QUARTERS) >= codes.shells[panel, 0])
+            wanted &= (2 << min(n_active - first, PANEL) - 1) - 1
+            n_hits = _filter(codes, panel, first, wanted, n_hits, block)
+            if n_hits >= N_SURVIVORS - PANEL or (panel == stop - 1 and first + PANEL >= n_active):
+                _verify(points, codes, n_hits, block)
+                n_hits = 0
     for at in range(n_active):
         query = np.uint32(block.active[at])
-        block.radius[query] = np.sqrt(block.squared[query, np.uint64(k - 1)])
+        block.within[query] = block.squared[query, np.uint64(k - 1)]
 
 
 @inline
-def _note_hits(scores: Vector, at: int, panel: int, n_hits: int, block: Block) -> int:
+def _prefetch_panel(codes: Codes, panel: int) -> None:
+    for word in range(min(codes.words.shape[1], LANES)):
+        for quarter in QUARTERS:
+            simd.prefetch(codes.words, (panel, word, quarter * LANES))
+
+
+@inline
+def _filter(codes: Codes, panel: int, first: int, wanted: int, n_hits: int, block: Block) -> int:
+    """Score a panel for the active queries from `first` on whose bits are set, four at a time."""
+    while wanted:
+        second = wanted & (wanted - 1)
+        third = second & (second - 1)
+        fourth = third & (third - 1)
+        # Where the bits run out, this names a further query, whose scores are ignored.
+        i, j = np.uint64(first + simd.lowest_bit(wanted)), np.uint64(first + simd.lowest_bit(second))
+        m, n = np.uint64(first + simd.lowest_bit(third)), np.uint64(first + simd.lowest_bit(fourth))
+        a = b = c = d = simd.load_stack(codes.bias, panel, QUARTERS)
+        for word in range(codes.words.shape[1]):
+            cells = simd.load_stack(codes.words, (panel, word), QUARTERS)
+            a, b = simd.dot_bytes(a, cells, block.words[i, word]), simd.dot_bytes(b, cells, block.words[j, word])
+            c, d = simd.dot_bytes(c, cells, block.words[m, word]), simd.dot_bytes(d, cells, block.words[n, word])
+        n_hits += _note_hits(a, i, panel, n_hits, block)
+        n_hits += _note_hits(b, j, panel, n_hits, block) & (second != 0)
+        n_hits += _note_hits(c, m, panel, n_hits, block) & (third != 0)
+        n_hits += _note_hits(d, n, panel, n_hits, block) & (fourth != 0)
+        wanted = fourth & (fourth - 1)
+    return n_hits
+
+
+@inline
+def _note_hits(scores: Vector, at: Scalar, panel: int, n_hits: int, block: Block) -> bool:
     # Writing every time and counting only some spares the CPU a branch it cannot predict.
-    passed = simd.bitmask(scores >= block.pass_mark[np.uint64(at)])
+    passed = simd.bitmask(scores >= block.pass_mark[at])
     row = np.uint64(n_hits)
-    block.hits[row, 0], block.hits[row, 1] = passed, panel << 32 | at
-    return n_hits + (passed != 0)
+    block.hits[row, 0], block.hits[row, 1] = passed, panel << 32 | np.int64(at)
+    return bool(passed != 0)
 
 
 @inline
@@ -282,7 +309,9 @@ def _verify(points: Floats, codes: Codes, n_hits: int, block: Block) -> None:
         # Short loops of one job each keep their state in registers.
         for i in range(n_survivors):
             prefetch_row(points, block.survivors[np.uint64(min(i + LOOK_AHEAD, n_survivors - 1)), 1])
-            block.verified[i] = squared_distance(block.points, block.survivors[i, 0], points, block.survivors[i, 1])
+            block.verified[i] = squared_distance(
+                block.points, block.survivors[i, 0], points, block.survivors[i, 1]
+            )
         for i in range(n_survivors):
             query, cell = np.uint32(block.survivors[i, 0]), block.survivors[i, 1]
             _insert(query, cell, INF if cell == block.own_cell[query] else block.verified[i], block)
