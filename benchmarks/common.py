@@ -54,3 +54,8 @@ def seconds(call, repeats=1):
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def in_turns(calls, repeats):
+    """Return each call's shortest time. Taking turns lets a drift in the machine's speed hit all alike."""
+    return np.min([[seconds(call) for call in calls] for _ in range(repeats)], axis=0)

@@ -2,7 +2,7 @@
 
 python benchmarks/mapping.py speed                    100,000 simulated cells, both tools
 python benchmarks/mapping.py one                      read a million-cell reference and map one cell
-python benchmarks/mapping.py accuracy [FILE.h5ad ...] hold out 30%; files need obs["cell_type"]
+python benchmarks/mapping.py accuracy [FILE.h5ad ...] hold out 30%; files need a column of types
 python benchmarks/mapping.py novelty [FILE.h5ad ...]  also remove each type from the reference in turn
 """
 
@@ -10,12 +10,13 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from common import as_adata, fresh_seed, seconds, simulate
+from common import as_adata, fresh_seed, in_turns, simulate
 from scipy.spatial import KDTree
 
 import sc_umapx as ux
@@ -54,14 +55,12 @@ def speed(options):
     points, types = simulate(options.reference + options.cells, options.seed)
     known, new = points[: options.reference], points[options.reference :]
     reference = fitted(known, types[: options.reference])
-    ux.tl.ingest(as_adata(new[:100]), reference, "cell_type")
-    query = as_adata(new)
-    ours = seconds(lambda: ux.tl.ingest(query, reference, "cell_type"), 3)
-    print(f"{len(new):,} cells onto {len(known):,}\nsc_umapx, with index, labels and novelty: {ours:.2f} s")
+    ingest = partial(ux.tl.ingest, as_adata(new), reference, "cell_type")
+    print(f"{len(new):,} cells onto {len(known):,}")
     for backend in options.backends:
-        model = peer(known, backend)
-        model.transform(new[:5000])  # compiles, and builds its search index
-        theirs = seconds(lambda model=model: model.transform(new), 2)
+        # The first turn compiles, and builds umap-learn's search index.
+        ours, theirs = in_turns([ingest, partial(peer(known, backend).transform, new)], 5)
+        print(f"sc_umapx, with index, labels and novelty: {ours:.2f} s")
         print(f"umap-learn ({backend}), transform alone: {theirs:.2f} s, {theirs / ours:.1f} times as long")
 
 
@@ -82,7 +81,7 @@ def data_sets(options):
             points, types = simulate(20_000, options.seed)
         else:
             adata = ad.read_h5ad(path)
-            points, types = adata.obsm.get("X_pca", adata.X), adata.obs["cell_type"].astype(str)
+            points, types = adata.obsm.get("X_pca", adata.X), adata.obs[options.labels].astype(str)
         yield path.stem if path else "simulated", np.asarray(points), np.asarray(types)
 
 
@@ -125,7 +124,7 @@ def scores_of_split(points, types, is_new):
 def accuracy(options):
     rng = np.random.default_rng(options.seed)
     for name, points, types in data_sets(options):
-        n_splits = 10 if len(points) < 20_000 else 3
+        n_splits = 20 if len(points) < 20_000 else 3
         table = pd.DataFrame(
             scores_of_split(points, types, rng.random(len(points)) < HELD_OUT) for _ in range(n_splits)
         )
@@ -158,6 +157,7 @@ if __name__ == "__main__":
     parser.add_argument("--cells", type=int, help="new cells for `speed`, reference cells for `one`")
     parser.add_argument("--reference", type=int, default=50_000, help="reference cells for `speed`")
     parser.add_argument("--backends", nargs="+", default=["auto"], help="umap-learn's neighbour searches")
+    parser.add_argument("--labels", default="cell_type", help="the column of `obs` with the types")
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()
     options.seed = fresh_seed(options.seed)

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import as_adata, fresh_seed, seconds, simulate
+from common import as_adata, fresh_seed, in_turns, seconds, simulate
 
 import sc_umapx as ux
 from sc_umapx.core.workers import Workers
@@ -65,15 +65,15 @@ def serial_seconds(call):
     """Return the time that `call` spends outside the thread pool, by the parallel stage that follows."""
     serial, parallel_map, last = Counter(), Workers.map, time.perf_counter()
 
-    def timed_map(workers, task, n_tasks, stage=None):
+    def timed_map(workers, task, n_tasks, stage=None, n_threads=0):
         nonlocal last
-        if workers.n_threads == 1 or n_tasks < 2:
-            return parallel_map(workers, task, n_tasks, stage)
+        if min(n_threads or workers.n_threads, n_tasks) < 2:
+            return parallel_map(workers, task, n_tasks, stage, n_threads)
         frame = sys._getframe(1)
         serial[(frame.f_back if frame.f_code.co_name == "ranges" else frame).f_code.co_name] += (
             time.perf_counter() - last
         )
-        result = parallel_map(workers, task, n_tasks, stage)
+        result = parallel_map(workers, task, n_tasks, stage, n_threads)
         last = time.perf_counter()
         return result
 
@@ -82,11 +82,6 @@ def serial_seconds(call):
     Workers.map = parallel_map
     serial["the end"] = time.perf_counter() - last
     return serial
-
-
-def in_turns(calls, repeats):
-    """Return each call's shortest time. Taking turns lets a drift in the machine's speed hit all alike."""
-    return np.min([[seconds(call) for call in calls] for _ in range(repeats)], axis=0)
 
 
 def threads(arguments, seed):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import approx, simd
-from .arrays import Floats, Graph, Neighbours, offsets
+from .arrays import Floats, Graph, Neighbours, Scalar, offsets
 from .jit import inline, kernel
 from .simd import LANES
 from .symmetric import symmetrise
@@ -92,7 +92,7 @@ def _calibrate_rows(
 ) -> None:
     """Solve sixteen rows at a time, one per lane."""
     for block in range(start, stop, LANES):
-        n_rows, width = min(LANES, stop - block), 0
+        n_rows, width = min(LANES, stop - block), np.int64(0)
         for cell in range(block, block + n_rows):
             width = max(width, distances.indptr[cell + 1] - distances.indptr[cell])
         for column in range(width):
@@ -113,7 +113,7 @@ def _calibrate_rows(
 
 
 @inline
-def _solve(excess: Floats, width: int, target: float) -> None:
+def _solve(excess: Floats, width: Scalar, target: float) -> None:
     """Replace excesses by weights. The sum is convex in 1 / sigma, so Newton's steps never overshoot."""
     rate = simd.splat(1e-20)
     for _ in range(MAX_STEPS):

@@ -90,5 +90,8 @@ def kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Compile a function that only kernels call, into its callers."""
+    """Compile a function that only kernels call, into its callers.
+
+    It is compiled anew for a literal argument, so a counter that callers pass starts as `np.int64(0)`.
+    """
     return cast("Function", numba.njit(**OPTIONS, forceinline=True, no_cpython_wrapper=True)(function))

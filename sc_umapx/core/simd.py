@@ -296,11 +296,11 @@ load_stack = _primitive(lambda array, index, levels: Lanes(array.dtype, len(leve
 
 @_primitive(types.none)
 def store(code: _Emitter) -> None:
-    """store(array, index, value): write sixteen consecutive elements, narrowing ints to bytes."""
-    value = code.vector(2)
+    """store(array, index, value): write sixteen consecutive elements per vector, narrowing ints to bytes."""
+    value = code.joined(2)
     if code.types[0].dtype.bitwidth == 8:
         value = code.builder.trunc(value, ir.VectorType(_I8, LANES))
-    code.write(value, LANES)
+    code.write(value, value.type.count)
 
 
 @_primitive(types.none)

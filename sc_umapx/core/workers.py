@@ -31,8 +31,13 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def map(self, task: Callable[[int], Result], n_tasks: int, stage: str | None = None) -> list[Result]:
-        """Return `task(0)`, `task(1)` and so on. An exception in any thread stops them all."""
+    def map(
+        self, task: Callable[[int], Result], n_tasks: int, stage: str | None = None, n_threads: int = 0
+    ) -> list[Result]:
+        """Return `task(0)`, `task(1)` and so on. An exception in any thread stops them all.
+
+        `n_threads` holds the number of threads below the usual.
+        """
         results: dict[int, Result] = {}
         waiting = iter(range(n_tasks))
         failed = False
@@ -50,7 +55,7 @@ class Workers:
                 failed = True
                 raise
 
-        helpers = [self._pool.submit(work, None) for _ in range(min(self.n_threads, n_tasks) - 1)]
+        helpers = [self._pool.submit(work, None) for _ in range(min(n_threads or self.n_threads, n_tasks) - 1)]
         work(stage)
         for helper in helpers:
             if not helper.cancel():

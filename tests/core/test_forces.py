@@ -89,7 +89,7 @@ def test_an_epochs_force_is_the_gradient_of_each_cells_loss(n_components, b):
 
     motion = Motion.starting_at(positions)
     epoch = Epoch.of(Phase(n_epochs=1, first_step=0.01, b=b, repulsion=gamma, n_negatives=n_pool), 0, 0)
-    motion = motion.advance(edges_of(weights), motion.before, pool, epoch, Workers())
+    motion = motion.advance(edges_of(weights), motion.before, pool, epoch)
     for axis, step in enumerate(1e-6 * np.eye(n_components)):
         parts = (terms(positions - step) - terms(positions + step)) / (2e-6 * 2 * b)
         force = motion.momentum[:n_cells, axis]

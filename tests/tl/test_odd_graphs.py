@@ -95,13 +95,13 @@ def test_hubs_stay_among_their_neighbours_and_add_little_work(monkeypatch):
     plain = neighboured(points).obsp["connectivities"]
     hubs = [np.flatnonzero(types == kind)[0] for kind in range(3)]
     spokes = sparse.csr_matrix((np.ones(len(types)), (np.take(hubs, types), np.arange(len(types)))), plain.shape)
-    rows_per_epoch, advance = [], descent.Motion.advance
+    rows_per_epoch, run = [], descent._run
 
-    def counting(motion, edges, *arguments):
-        rows_per_epoch.append(len(edges.targets))
-        return advance(motion, edges, *arguments)
+    def counting(edges, repellers, epochs, *arguments):
+        rows_per_epoch.extend([len(edges.targets)] * len(epochs))
+        return run(edges, repellers, epochs, *arguments)
 
-    monkeypatch.setattr(descent.Motion, "advance", counting)
+    monkeypatch.setattr(descent, "_run", counting)
     laid_out(plain)
     plain_work = sum(rows_per_epoch)
     positions = laid_out(plain.maximum(spokes + spokes.T))

@@ -104,7 +104,7 @@ def _contract(level: Level, parents: Ints, n_parents: int, seed: int, workers: W
 def _sum_edges(
     graph: Graph, parents: Ints, children: Groups, seed: int, start: int, sums: Floats, rows: Graph
 ) -> None:
-    size = 0
+    size = np.int64(0)
     for row in range(len(rows.indptr) - 1):
         node, end = start + row, size
         sums[node] = 1  # as if seen, so that inner edges are never listed
@@ -119,7 +119,7 @@ def _sum_edges(
         sums[node] = 0
         for at in range(size, end):
             rows.weights[at], sums[rows.indices[at]] = sums[rows.indices[at]], 0
-        quantum = thinning_quantum(rows.weights, size, end, MAX_DEGREE)
+        quantum = thinning_quantum(rows.weights, size, end, np.int64(MAX_DEGREE))
         carry, limit = quantum * approx.uniform(node, seed), size + MAX_DEGREE
         for at in range(size, end):
             weight, carry = thin(rows.weights[at], quantum, carry)

@@ -7,14 +7,14 @@ their number can change the result. Steps are Adam's, so that a hub moves no fas
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import approx, simd
-from ..arrays import Floats, Graph, Ints, aligned_zeros, round_up
-from ..jit import kernel
+from ..arrays import Array, Floats, Graph, Ints, Offsets, aligned_zeros, round_up
+from ..jit import inline, kernel
+from ..relay import OVER, claim, finish, relay
 from ..simd import LANES
 from ..workers import Workers
 from .density import Density
@@ -28,8 +28,10 @@ FORGET_MOMENTUM, FORGET_POWER = 0.3, 0.1
 FAINT_FORCE = 2e-3
 # Cells drawn per epoch to repel the others; few enough to stay in the fastest cache.
 POOL_SIZE = 1024
-# Blocks worth a thread's waking.
-GRAIN = 192
+# The blocks that a thread claims at a time, at least and at most: about 4 and 60 microseconds' worth.
+MIN_PIECE, MAX_PIECE, PIECES_PER_THREAD = 16, 256, 8
+# The blocks that a thread moves between looks at Ctrl-C, and all threads between reports of progress.
+BLOCKS_PER_SHIFT, BLOCKS_PER_RUN = 1 << 14, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class Epoch(NamedTuple):
         )
 
 
+EPOCH_RECORD = np.dtype(list(Epoch.__annotations__.items()))
+
+
 class Motion(NamedTuple):
     """Positions before and after an epoch, and Adam's averages, padded to whole blocks."""
 
@@ -84,21 +89,16 @@ class Motion(NamedTuple):
         motion.before[: len(positions)] = positions
         return motion
 
+    def swapped(self) -> "Motion":
+        """Return the state after an epoch has written `after`."""
+        return Motion(self.after, self.before, self.momentum, self.power)
+
     def advance(
-        self,
-        edges: Edges,
-        partners: Floats,
-        pool: Floats,
-        epoch: Epoch,
-        workers: Workers,
-        space: Space | None = None,
+        self, edges: Edges, partners: Floats, pool: Floats, epoch: Epoch, space: Space | None = None
     ) -> "Motion":
         """Run one epoch, in which `edges` pull towards rows of `partners` and rows of `pool` push."""
-        space = space or Flat((0,) * pool.shape[1])
-        workers.ranges(
-            partial(_move_blocks, edges, partners, pool, epoch, self, space), len(self.power) // LANES, GRAIN
-        )
-        return Motion(self.after, self.before, self.momentum, self.power)
+        _move_all(edges, partners, pool, epoch, self, space or Flat((0,) * pool.shape[1]))
+        return self.swapped()
 
 
 def descend(
@@ -109,7 +109,7 @@ def descend(
     phases: Sequence[Phase],
     seed: int,
     workers: Workers,
-    on_epoch: Callable[[], None],
+    on_epochs: Callable[[int], None],
     space: Space,
     radii: Floats | None = None,
 ) -> Floats:
@@ -123,17 +123,32 @@ def descend(
     edges = interleave(graph, mass, order, rank, seed, workers)
     density = None if radii is None else Density.of(edges, radii, mass, order)
     motion = Motion.starting_at(start.take(order, axis=0))
-    rng = np.random.default_rng(seed)
+    rng, repellers = np.random.default_rng(seed), rank[repellers]
     for phase in phases:
-        pool = np.empty((max(POOL_SIZE, phase.n_negatives), start.shape[1]), np.float32)
-        for number, epoch_seed in enumerate(rng.integers(2**62, size=phase.n_epochs).tolist()):
-            _draw_pool(motion.before, repellers, rank, epoch_seed, pool)
-            epoch, pulls = Epoch.of(phase, number, epoch_seed), edges
+        seeds = rng.integers(2**62, size=phase.n_epochs).tolist()
+        epochs = np.array([Epoch.of(phase, *pair) for pair in enumerate(seeds)], EPOCH_RECORD)
+        step = 1 if density and phase.density else -(-BLOCKS_PER_RUN * LANES // len(order))
+        for first in range(0, len(epochs), step):
+            some, pulls = epochs[first : first + step], edges
             if density and phase.density:
-                pulls = density.reweighted(space, motion.before, epoch.b, phase.density, workers)
-            motion = motion.advance(pulls, motion.before, pool, epoch, workers, space)
-            on_epoch()
+                pulls = density.reweighted(space, motion.before, float(phase.b), phase.density, workers)
+            motion = _run(pulls, repellers, some, motion, space, workers)
+            on_epochs(len(some))
     return motion.before.take(rank, axis=0)
+
+
+def _run(edges: Edges, repellers: Ints, epochs: Array, motion: Motion, space: Space, workers: Workers) -> Motion:
+    n_blocks = len(motion.power) // LANES
+    size = min(max(n_blocks // (PIECES_PER_THREAD * workers.n_threads), MIN_PIECE), MAX_PIECE)
+    per_epoch, states = -(-n_blocks // size), (motion, motion.swapped())
+
+    def shift(counters: Offsets, count: int) -> int:
+        pool = np.empty((max(POOL_SIZE, epochs["n_negatives"][0]), motion.before.shape[1]), np.float32)
+        return _move_pieces(edges, repellers, pool, epochs, states, space, size, counters, count)
+
+    n_threads = min(workers.n_threads, -(-per_epoch // PIECES_PER_THREAD))
+    relay(shift, per_epoch * len(epochs), BLOCKS_PER_SHIFT // size, n_threads, workers)
+    return states[len(epochs) % 2]
 
 
 def displace(space: Space, positions: Floats, ways: Floats) -> Floats:
@@ -155,14 +170,47 @@ def _follow_momentum(space: Space, motion: Motion) -> None:
 
 
 @kernel
-def _draw_pool(positions: Floats, repellers: Ints, rank: Ints, seed: int, pool: Floats) -> None:
+def _move_pieces(
+    edges: Edges,
+    repellers: Ints,
+    pool: Floats,
+    epochs: Array,
+    states: tuple[Motion, Motion],
+    space: Space,
+    size: int,
+    counters: Offsets,
+    count: int,
+) -> int:
+    n_blocks, drawn_for = len(states[0].power) // LANES, -1
+    per_epoch = (n_blocks + size - 1) // size
+    for n_done in range(count):
+        piece = claim(counters, per_epoch, per_epoch * len(epochs))
+        if piece < 0:
+            return 0 if piece == OVER else count - n_done
+        number, start = piece // per_epoch, piece % per_epoch * size
+        epoch, motion = epochs[number], states[number % 2]
+        if number != drawn_for:  # each thread draws the same pool for itself
+            _draw_pool(motion.before, repellers, epoch.seed, pool)
+            drawn_for = number
+        _move_blocks(edges, motion.before, pool, epoch, motion, space, start, min(start + size, n_blocks))
+        finish(counters)
+    return 0
+
+
+@inline
+def _draw_pool(positions: Floats, repellers: Ints, seed: int, pool: Floats) -> None:
     for i in range(len(pool)):
-        row = rank[repellers[approx.scramble(i, ~seed) * len(repellers) >> 32]]
+        row = repellers[approx.scramble(i, ~seed) * len(repellers) >> 32]
         for axis in range(pool.shape[1]):
             pool[i, axis] = positions[row, axis]
 
 
 @kernel
+def _move_all(edges: Edges, partners: Floats, pool: Floats, epoch: Epoch, motion: Motion, space: Space) -> None:
+    _move_blocks(edges, partners, pool, epoch, motion, space, 0, len(motion.power) // LANES)
+
+
+@inline
 def _move_blocks(
     edges: Edges,
     partners: Floats,

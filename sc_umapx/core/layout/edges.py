@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import approx, simd
-from ..arrays import Floats, Graph, Ints, Offsets, aligned_zeros, offsets, round_up, stable_order
+from ..arrays import Floats, Graph, Ints, Offsets, Scalar, aligned_zeros, offsets, round_up, stable_order
 from ..jit import inline, kernel
 from ..simd import LANES
 from ..workers import Workers
@@ -91,7 +91,7 @@ def prefetch_edges(graph: Graph, node: int) -> None:
 
 
 @inline
-def thinning_quantum(weights: Floats, first: int, end: int, max_degree: int) -> float:
+def thinning_quantum(weights: Floats, first: Scalar, end: Scalar, max_degree: Scalar) -> float:
     """Return a weight such that `thin` leaves at most `max_degree` edges."""
     quantum = 0.0
     for step in range(3 if end - first > max_degree else 0):

@@ -107,7 +107,7 @@ def _refine(
 
 def _progress(
     levels: Sequence[Level], plan: Sequence[Sequence[Phase]], workers: Workers
-) -> Callable[[Level], Callable[[], None]]:
+) -> Callable[[Level], Callable[[int], None]]:
     total = sum(
         level.graph.n_nodes * phase.n_epochs
         for level, phases in zip(levels, plan, strict=True)
@@ -120,7 +120,7 @@ def _progress(
         done += n_nodes
         workers.report("layout", done / total)
 
-    return lambda level: lambda: tick(level.graph.n_nodes)
+    return lambda level: lambda n_epochs: tick(level.graph.n_nodes * n_epochs)
 
 
 def _orient(positions: Floats, owners: Ints, summary: Summary, workers: Workers) -> Floats:

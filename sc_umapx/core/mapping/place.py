@@ -21,6 +21,8 @@ CLUSTER_RADIUS = 1.5
 N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 24, 0.12, 4
 # All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
 EXTRA_NEGATIVES = 2
+# A new cell's edges weigh more alike than the layout's, which draws it inwards. More would make a rim.
+EXTRA_REPULSION = 1.1
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Placer:
 
     def place(self, memberships: Graph) -> Floats:
         """Return a position for each row of edges into the reference, nearest first and at most MAX_DEGREE."""
-        n_cells, alone = memberships.n_nodes, Workers()
+        n_cells = memberships.n_nodes
         # The reference's cells are copied edge by edge, so that every epoch finds them in the cache.
         partners = self.positions.take(memberships.indices, axis=0)
         slots = np.arange(len(partners), dtype=np.int32)
@@ -62,9 +64,9 @@ class Placer:
         _start_rows(graph, partners, start, mass)
         # In a curved space, a mean of coordinates need not lie between them.
         motion = Motion.starting_at(start if self.space is None else partners[graph.indptr[:-1]])
-        edges = interleave(graph, mass, slots[:n_cells], slots, 0, alone)
+        edges = interleave(graph, mass, slots[:n_cells], slots, 0, Workers())
         for epoch, pool in zip(self.epochs, self.pools, strict=True):
-            motion = motion.advance(edges, partners, pool, epoch, alone, self.space)
+            motion = motion.advance(edges, partners, pool, epoch, self.space)
         placed = motion.before[:n_cells]
         return placed * np.float32(self.unit) if self.space is None else self.space.to_stored(placed)
 
@@ -73,8 +75,9 @@ def _phases(options: LayoutOptions, n_cells: int) -> list[Phase]:
     """Return the phases that end a layout, but gentler."""
     main, settling = replace(options, maxiter=N_EPOCHS, dens_lambda=0.0).fine_phases(n_cells, has_summaries=True)
     n_negatives = main.n_negatives * EXTRA_NEGATIVES
+    step, repulsion = FIRST_STEP * min(options.alpha, 1), EXTRA_REPULSION * main.repulsion
     return [
-        replace(main, first_step=FIRST_STEP * min(options.alpha, 1), n_negatives=n_negatives),
+        replace(main, first_step=step, repulsion=repulsion, n_negatives=n_negatives),
         replace(settling, n_epochs=min(settling.n_epochs, MAX_SETTLING_EPOCHS), n_negatives=n_negatives),
     ]
 

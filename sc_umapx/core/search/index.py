@@ -7,11 +7,12 @@ import numpy as np
 
 from ..arrays import Array, Floats, Groups, Ints, Neighbours, by_size, stable_order
 from ..workers import Workers
+from .block import MAX_QUERIES, Block, Queries
 from .codes import NEVER, PANEL, Codes, coding_errors, encode
 from .frame import Frame
 from .partition import nearest_centre, nearest_lists, partition
 from .reach import Reach, needed_cosines, own_cosines
-from .scan import MAX_QUERIES, Block, Queries, search_groups
+from .scan import search_groups
 from .twins import unite_twins
 
 # Up to here an exact search costs little more than tuning an approximate one.
@@ -25,6 +26,8 @@ LIST_SIZE = {10_000: 256, 100_000: 448, 1_000_000: 1000, 10_000_000: 2200}
 N_PILOTS, PILOTS_PER_TASK = 512, 128
 # The part of the miss rate that is spent on ignoring far lists altogether.
 FAR_LIST_SHARE = 0.15
+# Far lists matter to a few odd cells, so the pilots' need is rough. A list that nobody wants costs little.
+LIST_MARGIN = 1.25
 # The error of a coded distance has a standard deviation of 0.41 grid steps, if values round at random.
 LIKELY_SLACK, SHARE_BEYOND_SLACK = 0.9, 0.025
 MAX_PILOT_NEIGHBOURS = 32
@@ -138,7 +141,7 @@ class Index:
         usual = _upper_quantile(own_cosines(from_home, within), UNUSUAL_SHARE)
         cosines = needed_cosines(gaps, from_home, within, self.codes.shells[panels], usual)
         max_cosine = _upper_quantile(np.where(ranks < n_near, np.where(ranks, cosines, 0), np.inf), miss_rate)
-        return Reach(max(n_near, MIN_LISTS), max(max_cosine, usual, MIN_COSINE), usual, slack)
+        return Reach(max(int(LIST_MARGIN * n_near), MIN_LISTS), max(max_cosine, usual, MIN_COSINE), usual, slack)
 
     def _slack(self, places: Array, list_of: Ints) -> float:
         """Return an error that few coded distances exceed. Counts round alike, so their errors add up."""

@@ -20,6 +20,8 @@ from ..simd import Vector
 # Lists end at their borders. So a list needs a larger cosine by this share of its gap: how much
 # farther, squared, its centre is than the home's. More suits few dimensions, less suits many.
 GAP_SHARE = 0.2
+# The weight of the square of the excess over `usual_cosine`. It spends time on cells that no pilot stands for.
+STEEPNESS = 4.0
 
 
 class Reach(NamedTuple):
@@ -28,7 +30,7 @@ class Reach(NamedTuple):
     n_lists: int
     max_cosine: float
     # A query whose own neighbours show a larger cosine than this lies in fewer dimensions than most
-    # cells, like a trajectory or a rare type. It is allowed as much more.
+    # cells, like a trajectory or a rare type. It is allowed that excess on top, and more.
     usual_cosine: float
     slack: float  # the error of a coded distance, in grid steps
 
@@ -36,7 +38,8 @@ class Reach(NamedTuple):
 @inline
 def wanted_radii(gap: Vector, from_home: Vector, within: Vector, reach: Reach) -> tuple[Vector, Vector]:
     """Return the middle of the radii that queries want, and half their range, squared. Arguments are squared."""
-    cosine = simd.maximum(1 - reach.usual_cosine - within / (from_home * 2.0), 0.0) + reach.max_cosine
+    excess = simd.maximum(1 - reach.usual_cosine - within / (from_home * 2.0), 0.0)
+    cosine = excess * (excess * STEEPNESS + 1.0) + reach.max_cosine
     middle = cosine * simd.sqrt(simd.maximum(from_home + gap, 0.0))
     return middle, middle * middle - (gap * (1 + GAP_SHARE) + from_home - within)
 
@@ -53,4 +56,5 @@ def needed_cosines(gap: Array, from_home: Array, within: Array, shells: Array, u
     radius = np.clip(np.sqrt(np.maximum(lead, 0)), shells[..., 0], shells[..., 1])
     scale = 2 * radius * np.sqrt(np.maximum(from_home + gap, 0))
     cosines = np.divide(lead + radius * radius, scale, out=np.zeros_like(lead), where=scale > 0)
-    return cosines - np.maximum(own_cosines(from_home, within) - usual_cosine, 0)
+    excess = np.maximum(own_cosines(from_home, within) - usual_cosine, 0)
+    return cosines - excess * (excess * STEEPNESS + 1)

@@ -7,86 +7,21 @@ measured directly. A coarse grid therefore costs time, never correctness.
 A cell's score is (what `_encode` returns - its coded squared distance) / 2, so higher is nearer.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from .. import simd
-from ..arrays import Array, Floats, Groups, Ints, Offsets, Scalar, aligned_zeros, round_up
+from ..arrays import Floats, Groups, Ints, Scalar
 from ..jit import inline, kernel
 from ..linalg import TILE, multiply_rows, prefetch_row, squared_distance
 from ..simd import LANES, Vector
+from .block import N_SURVIVORS, Block, Queries
 from .codes import NEVER, PANEL, QUARTERS, QUERY_LIMIT, SHIFT, Codes, on_grid
 from .reach import Reach, wanted_radii
 
-MAX_QUERIES = 1024
-# Survivors are verified in batches, so that their rows can be fetched ahead.
-N_SURVIVORS, LOOK_AHEAD = 4096, 8
+# The rows that are being fetched while one is used.
+LOOK_AHEAD = 8
 N_BISECTIONS = 7
 INF = np.float32(np.inf)
-
-
-class Block(NamedTuple):
-    """Room for queries that are searched together, and their nearest cells so far."""
-
-    points: Floats
-    own_cell: Ints  # the cell that a query must not find, or -1
-    squared: Floats  # (queries, k rounded up to whole vectors), ascending
-    found: Ints
-    within: Floats  # the last of `squared` that counts
-    from_home: Floats  # squared
-    across: Floats  # (features, queries): twice the way to the home list's centre
-    gap_bias: Floats
-    gaps: Floats  # (TILE lists, queries)
-    middle: Floats  # of the radii that are wanted in the current list
-    room: Floats
-    active: Ints  # the queries that want any; what follows is in their order
-    inner: Floats
-    outer: Floats
-    codes: Array
-    words: Ints  # the memory of `codes`
-    pass_mark: Ints
-    hits: Offsets  # rows of (bitmask of a panel, panel and query)
-    survivors: Ints  # rows of (query, cell)
-    verified: Floats  # their squared distances
-
-    @classmethod
-    def of(cls, n_queries: int, n_features: int, k: int) -> "Block":
-        """Make room for up to `n_queries`."""
-        size, width = round_up(n_queries, TILE), round_up(n_features, LANES)
-        n_slots = round_up(n_queries, PANEL) + 1
-        codes, nearest = aligned_zeros((n_slots, width), np.int8), (size, round_up(k, LANES))
-        return cls(
-            aligned_zeros((size, width)),
-            np.empty(size, np.int32),
-            aligned_zeros(nearest),
-            aligned_zeros(nearest, np.int32),
-            np.empty(size, np.float32),
-            np.zeros(size, np.float32),
-            aligned_zeros((n_features, size)),
-            np.zeros(size, np.float32),
-            aligned_zeros((TILE, size)),
-            aligned_zeros((size,)),
-            aligned_zeros((size,)),
-            np.empty(size, np.int32),
-            aligned_zeros((n_slots,)),
-            aligned_zeros((n_slots,)),
-            codes,
-            codes.view(np.int32),
-            np.zeros(n_slots, np.int32),
-            np.empty((N_SURVIVORS, 2), np.int64),
-            np.empty((N_SURVIVORS, 2), np.int32),
-            np.empty(N_SURVIVORS, np.float32),
-        )
-
-
-class Queries(NamedTuple):
-    """Rows to search for, the indexed cell that each is (or -1), and their results."""
-
-    points: Floats
-    own_cell: Ints
-    found: Ints
-    squared: Floats
 
 
 @kernel
@@ -121,7 +56,9 @@ def search_groups(
                 _prefetch_panel(codes, panel)
                 # Early on the k-th distance falls fast, and a stale one would let too many through.
                 stop = end if is_primed else min(end, panel + max(1, n_offered))
-                _set_pass_marks(codes, lists[group, i], n_active, (k + 1) * is_primed, reach, block)
+                _set_pass_marks(codes, lists[group, i], n_active, reach.slack, block)
+                if is_primed:
+                    _prime(codes, panel, end, n_active, k + 1, reach, block)
                 _filter_and_verify(points, codes, panel, stop, n_active, k, block)
                 n_offered, panel = n_offered + stop - panel, stop
         for query in range(n_queries):
@@ -178,7 +115,7 @@ def _choose_queries(
 
 
 @inline
-def _set_pass_marks(codes: Codes, group: int, n_active: int, n_primed: int, reach: Reach, block: Block) -> None:
+def _set_pass_marks(codes: Codes, group: int, n_active: int, slack: float, block: Block) -> None:
     """Round the active queries to a list's grid, and find the shells and the score that a cell must reach."""
     for at in range(n_active):
         query = np.uint32(block.active[at])
@@ -189,12 +126,13 @@ def _set_pass_marks(codes: Codes, group: int, n_active: int, n_primed: int, reac
         if outside > 0:
             room = radius * radius - outside
             radius = np.sqrt(room) if room >= 0 else -np.inf
-        elif n_primed:
-            radius = np.sqrt(max(base - 2.0 * _score_of_many(codes, group, at, n_primed, block), 0.0))
-            # That radius is coded too, but only an exact search need fear both errors at their worst.
-            radius += reach.slack * (reach.max_cosine == INF)
-        mark = max(0.5 * (base - (radius + reach.slack) * (radius + reach.slack)) - 1, NEVER + 1.0)
-        block.pass_mark[at] = mark if radius >= 0 else -NEVER
+        block.base[at] = -np.inf if outside > 0 else base
+        block.pass_mark[at] = _pass_mark(base, radius + slack) if radius >= 0 else -NEVER
+
+
+@inline
+def _pass_mark(base: float, radius: float) -> float:
+    return max(0.5 * (base - radius * radius) - 1, NEVER + 1.0)
 
 
 @inline
@@ -213,19 +151,32 @@ def _encode(codes: Codes, group: int, query: Scalar, at: int, block: Block) -> t
 
 
 @inline
-def _score_of_many(codes: Codes, group: int, at: int, count: int, block: Block) -> float:
-    """Return a high score that `count` cells of the list reach. Its first panel must be full.
+def _prime(codes: Codes, start: int, stop: int, n_active: int, count: int, reach: Reach, block: Block) -> None:
+    """Raise pass marks to what `count` cells of a list reach. Its first panel must be full.
 
     A query with no neighbours yet would otherwise have to verify whole panels.
     """
-    best = simd.to_float(simd.load_stack(codes.bias, codes.first_panel[group], QUARTERS)) + NEVER
-    for panel in range(codes.first_panel[group], codes.first_panel[group + 1]):
-        scores = simd.load_stack(codes.bias, panel, QUARTERS)
-        for word in range(codes.words.shape[1]):
-            scores = simd.dot_bytes(
-                scores, simd.load_stack(codes.words, (panel, word), QUARTERS), block.words[at, word]
-            )
-        best = simd.maximum(best, simd.to_float(scores))
+    # The radius is coded too, but only an exact search need fear both errors at their worst.
+    slack = reach.slack * (2 if reach.max_cosine == INF else 1)
+    for first in range(0, n_active, 4):
+        i, j, m, n = np.uint64(first), np.uint64(first + 1), np.uint64(first + 2), np.uint64(first + 3)
+        for panel in range(start, stop):
+            a, b, c, d = _score_four(codes, panel, i, j, m, n, block)
+            for row, scores in ((0, a), (1, b), (2, c), (3, d)):
+                best = simd.to_float(scores)
+                if panel > start:
+                    best = simd.maximum(best, simd.load_stack(block.best, row, QUARTERS))
+                simd.store(block.best, row, best)
+        for at in range(first, min(first + 4, n_active)):
+            base = block.base[at]
+            if base > -INF:
+                score = _score_of_many(simd.load_stack(block.best, at - first, QUARTERS), count)
+                block.pass_mark[at] = _pass_mark(base, np.sqrt(max(base - 2.0 * score, 0.0)) + slack)
+
+
+@inline
+def _score_of_many(best: Vector, count: int) -> float:
+    """Return a high score that `count` lanes reach."""
     low = simd.least(best)
     step = simd.greatest(best) - low
     for _ in range(N_BISECTIONS):
@@ -239,7 +190,7 @@ def _score_of_many(codes: Codes, group: int, at: int, count: int, block: Block) 
 def _filter_and_verify(
     points: Floats, codes: Codes, start: int, stop: int, n_active: int, k: int, block: Block
 ) -> None:
-    n_hits = 0
+    n_hits = np.int64(0)
     for panel in range(start, stop):
         _prefetch_panel(codes, min(panel + 1, stop - 1))
         for first in range(0, n_active, PANEL):
@@ -249,7 +200,7 @@ def _filter_and_verify(
             n_hits = _filter(codes, panel, first, wanted, n_hits, block)
             if n_hits >= N_SURVIVORS - PANEL or (panel == stop - 1 and first + PANEL >= n_active):
                 _verify(points, codes, n_hits, block)
-                n_hits = 0
+                n_hits = np.int64(0)
     for at in range(n_active):
         query = np.uint32(block.active[at])
         block.within[query] = block.squared[query, np.uint64(k - 1)]
@@ -263,7 +214,7 @@ def _prefetch_panel(codes: Codes, panel: int) -> None:
 
 
 @inline
-def _filter(codes: Codes, panel: int, first: int, wanted: int, n_hits: int, block: Block) -> int:
+def _filter(codes: Codes, panel: int, first: int, wanted: int, n_hits: Scalar, block: Block) -> Scalar:
     """Score a panel for the active queries from `first` on whose bits are set, four at a time."""
     while wanted:
         second = wanted & (wanted - 1)
@@ -272,17 +223,25 @@ def _filter(codes: Codes, panel: int, first: int, wanted: int, n_hits: int, bloc
         # Where the bits run out, this names a further query, whose scores are ignored.
         i, j = np.uint64(first + simd.lowest_bit(wanted)), np.uint64(first + simd.lowest_bit(second))
         m, n = np.uint64(first + simd.lowest_bit(third)), np.uint64(first + simd.lowest_bit(fourth))
-        a = b = c = d = simd.load_stack(codes.bias, panel, QUARTERS)
-        for word in range(codes.words.shape[1]):
-            cells = simd.load_stack(codes.words, (panel, word), QUARTERS)
-            a, b = simd.dot_bytes(a, cells, block.words[i, word]), simd.dot_bytes(b, cells, block.words[j, word])
-            c, d = simd.dot_bytes(c, cells, block.words[m, word]), simd.dot_bytes(d, cells, block.words[n, word])
+        a, b, c, d = _score_four(codes, panel, i, j, m, n, block)
         n_hits += _note_hits(a, i, panel, n_hits, block)
         n_hits += _note_hits(b, j, panel, n_hits, block) & (second != 0)
         n_hits += _note_hits(c, m, panel, n_hits, block) & (third != 0)
         n_hits += _note_hits(d, n, panel, n_hits, block) & (fourth != 0)
         wanted = fourth & (fourth - 1)
     return n_hits
+
+
+@inline
+def _score_four(
+    codes: Codes, panel: int, i: Scalar, j: Scalar, m: Scalar, n: Scalar, block: Block
+) -> tuple[Vector, ...]:
+    a = b = c = d = simd.load_stack(codes.bias, panel, QUARTERS)
+    for word in range(codes.words.shape[1]):
+        cells = simd.load_stack(codes.words, (panel, word), QUARTERS)
+        a, b = simd.dot_bytes(a, cells, block.words[i, word]), simd.dot_bytes(b, cells, block.words[j, word])
+        c, d = simd.dot_bytes(c, cells, block.words[m, word]), simd.dot_bytes(d, cells, block.words[n, word])
+    return a, b, c, d
 
 
 @inline
@@ -295,7 +254,7 @@ def _note_hits(scores: Vector, at: Scalar, panel: int, n_hits: int, block: Block
 
 
 @inline
-def _verify(points: Floats, codes: Codes, n_hits: int, block: Block) -> None:
+def _verify(points: Floats, codes: Codes, n_hits: Scalar, block: Block) -> None:
     while n_hits:
         # One cell from each hit per pass: no branch to mispredict, and no two in a row for one query.
         n_survivors, n_hits = n_hits, 0

@@ -53,9 +53,7 @@ class Scene:
     def forces(self, edges, b, repulsion=0.0):
         """The first epoch's momentum is its force."""
         epoch = Epoch.of(Phase(1, 0.1, b, repulsion * N_NEGATIVES, N_NEGATIVES), 0, 0)
-        return self.motion.advance(edges, self.motion.before, self.pool, epoch, Workers(), self.space).momentum[
-            :N_CELLS
-        ]
+        return self.motion.advance(edges, self.motion.before, self.pool, epoch, self.space).momentum[:N_CELLS]
 
     def downhill(self, cost, b):
         """Return minus the gradient in an orthonormal frame, over 2 b as the forces are."""
