@@ -7,7 +7,7 @@ import numpy as np
 from .._graph.joint import Joint
 from ..core.arrays import Array, Ints, Neighbours, stable_order
 from ..core.mapping.mapper import Mapped, Mapper, Sample, Target
-from ..core.mapping.novelty import Misfit
+from ..core.mapping.misfit import Misfit, measure
 from ..core.mapping.search import Views, dense
 from ..core.search.nearest import Matrix
 from ..core.workers import Workers
@@ -34,8 +34,9 @@ class JointSearch:
             for number, view, weight in zip(self.numbers, views, weights, strict=True)
             if weight or not any(weights)
         ]
-        offsets = np.hstack([part.offsets * weight for part, weight in parts])
-        return Misfit(offsets, np.hstack([part.ways * (weight * weight) for part, weight in parts])), found
+        offsets = np.hstack([part.offsets[:, : part.n_features] * weight for part, weight in parts])
+        ways = np.hstack([part.ways[:, : part.n_features] * (weight * weight) for part, weight in parts])
+        return Misfit.padded(offsets, ways), found
 
     def _misfit_in(self, number: int, view: Matrix, neighbours: Ints) -> Misfit:
         space = self.joint.spaces[number]
@@ -43,7 +44,7 @@ class JointSearch:
         # A neighbour that lacks the view is replaced by the nearest that has it.
         nearest = np.take_along_axis(neighbours, has_view.argmax(axis=1)[:, None], axis=1)
         points = space.project(dense(view), Workers())
-        misfit = Misfit.of(points, space.points, np.where(has_view, neighbours, nearest), space.n_features)
+        misfit = measure(points, space.points, np.where(has_view, neighbours, nearest), space.n_features)[0]
         is_lost = ~has_view.any(axis=1)
         misfit.offsets[is_lost] = misfit.ways[is_lost] = 0
         return misfit

@@ -36,7 +36,7 @@ def map_cells(
     sample = _sample(views, list(streams), as_unseen)
     if views.joint is None:
         matrix = views.matrices[name]
-        search = search_of(matrix, views.recipe.metric, target.n_to_find(matrix.shape[0]), workers)
+        search = search_of(matrix, views.recipe.metric, target.n_to_find(matrix.shape[0]), target.n_sure, workers)
         mapper = Mapper.build(search, target, sample, workers)
     else:
         mapper = JointMapper(views.joint, list(streams), target, sample)

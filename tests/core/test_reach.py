@@ -28,7 +28,7 @@ def test_the_tuning_and_the_scan_agree_on_which_shells_are_wanted(max_cosine):
     for _ in range(50):
         rows = rng.uniform([[-0.5], [1], [0.5]], 4, (3, 16)).astype(np.float32)
         shells = np.sort(rng.uniform(0.5, 3, (16, 2)), axis=1)
-        middle, room = radii_of(rows, Reach(1, max_cosine, 0.5, 0.0))
+        middle, room = radii_of(rows, Reach(1, 1, max_cosine, 0.5, 0.0))
         is_wanted = (np.clip(middle, *shells.T) - middle) ** 2 < room
         np.testing.assert_array_equal(is_wanted, needed_cosines(*rows.astype(float), shells, 0.5) < max_cosine)
         answers.append(is_wanted)
@@ -57,3 +57,14 @@ def test_cells_of_a_rare_trajectory_look_further_than_the_rest():
     true = np.sort(cdist(points[:150], points), axis=1)[:, [14]] * 1.00001
     ours, without = ((one.neighbours(Workers()).distances[:150] <= true).mean() for one in (index, alike))
     assert 1 - ours < (1 - without) / 2
+
+
+@pytest.mark.parametrize(("n_features", "n_sure"), [(6, 24), (40, 24), (40, 16)])
+def test_ties_and_misses_do_not_depend_on_the_other_queries(n_features, n_sure):
+    rng = np.random.default_rng(0)
+    known, new = (rng.poisson(2, (count, n_features)).astype(np.float32) for count in (100_000, 3000))
+    new[:, 2:] = new[0, 2:]  # so that many share a home
+    index = Index.build(known, "euclidean", 24, Workers(), n_sure=n_sure)
+    crowd = index.query(np.tile(new, (4, 1)), Workers())
+    for row in range(0, 3000, 20):
+        np.testing.assert_array_equal(index.query(new[[row]], Workers()).indices[0], crowd.indices[row])

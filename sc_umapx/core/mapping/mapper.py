@@ -11,7 +11,8 @@ from ..fuzzy import Calibration, memberships
 from ..layout.edges import MAX_DEGREE
 from ..workers import Workers
 from .labels import Annotation
-from .novelty import N_AROUND, Misfit, Novelty
+from .misfit import N_AROUND, Misfit
+from .novelty import Novelty
 from .place import Placer
 from .search import Search, Views
 
@@ -61,30 +62,32 @@ class Target:
     @property
     def n_edges(self) -> int:
         """How many reference cells pull at a new one."""
-        return min(self.n_neighbors - 1, MAX_DEGREE)
+        return min(self.n_neighbors, MAX_DEGREE)
+
+    @property
+    def n_sure(self) -> int:
+        """How many neighbours have a say, and one more, since a reference cell finds itself."""
+        return max(self.n_edges, N_VOTERS) + 1
 
     def n_to_find(self, n_cells: int) -> int:
-        """Return a search's `k`: one more than is used, since a reference cell finds itself."""
-        return min(max(self.n_edges, N_AROUND) + 1, n_cells)
+        """Return a search's `k`."""
+        return min(max(self.n_sure, N_AROUND + 1), n_cells)
 
-    def place(self, found: Neighbours) -> Floats:
-        """Return positions."""
-        return self.placer.place(_says(_first(found, self.n_edges), self.calibration))
-
-    def annotate(self, voters: Neighbours) -> list[Array]:
-        """Return each annotation's values and their confidence."""
-        if not self.annotations:
-            return []
-        votes = _says(voters, Calibration()).weights.reshape(voters.indices.shape)
-        shares = votes / votes.sum(axis=1, keepdims=True)
-        return [
-            column for annotation in self.annotations for column in annotation.transfer(voters.indices, shares)
-        ]
+    def settle(self, found: Neighbours) -> tuple[Floats, list[Array]]:
+        """Return positions, and each annotation's values and their confidence."""
+        edges = votes = _says(found, self.n_edges, self.calibration)
+        if (self.n_edges, self.calibration) != (N_VOTERS, Calibration()):
+            votes = _says(found, N_VOTERS, Calibration())
+        voters, says = votes.indices.reshape(votes.n_nodes, -1), votes.weights.reshape(votes.n_nodes, -1)
+        shares = says / says.sum(axis=1, keepdims=True)
+        columns = [column for annotation in self.annotations for column in annotation.transfer(voters, shares)]
+        return self.placer.place(edges), columns
 
     def nobody(self) -> Mapped:
         """Return the results of no cells, with the shapes and types of any other."""
         one = Neighbours(np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32))
-        return Mapped(self.place(one), one.distances[0], self.annotate(one)).take(np.arange(0))
+        positions, annotations = self.settle(one)
+        return Mapped(positions, one.distances[0], annotations).take(np.arange(0))
 
 
 class Sample(NamedTuple):
@@ -128,12 +131,13 @@ class Mapper:
 
     def _finish(self, views: Views, found: Neighbours) -> Mapped:
         misfit, found = self.search.assess(views, found)
-        annotations = self.target.annotate(_first(_complete(found), N_VOTERS))
-        return Mapped(self.target.place(found), self.novelty.rank(misfit), annotations)
+        positions, annotations = self.target.settle(_complete(found))
+        return Mapped(positions, self.novelty.rank(misfit), annotations)
 
 
-def _says(found: Neighbours, calibration: Calibration) -> Graph:
-    graph = memberships(found, calibration, Workers())
+def _says(found: Neighbours, k: int, calibration: Calibration) -> Graph:
+    first = Neighbours(np.ascontiguousarray(found.indices[:, :k]), np.ascontiguousarray(found.distances[:, :k]))
+    graph = memberships(first, calibration, Workers())
     return graph._replace(weights=graph.weights + np.float32(BASE_SAY))
 
 
@@ -141,10 +145,6 @@ def _complete(found: Neighbours) -> Neighbours:
     if (found.indices < 0).any() or not np.isfinite(found.distances).all():
         raise OutOfReachError
     return found
-
-
-def _first(found: Neighbours, k: int) -> Neighbours:
-    return Neighbours(np.ascontiguousarray(found.indices[:, :k]), np.ascontiguousarray(found.distances[:, :k]))
 
 
 def _without(found: Neighbours, cells: Array) -> Neighbours:

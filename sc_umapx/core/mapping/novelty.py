@@ -9,53 +9,22 @@ how much of the way to the neighbours lies along a few features that are usually
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from .. import simd
-from ..arrays import Array, Floats, Ints
+from ..arrays import Array, Floats
 from ..jit import kernel
-from ..linalg import matmul, prefetch_row
+from ..linalg import matmul, pad_columns
 from ..simd import LANES
+from .misfit import Misfit
 
-# A cell is judged against so many, and its voters are chosen among them. With fewer, a dozen
-# stragglers of a type hide that the reference lacks it; more slow the search.
-N_AROUND = 23
 # The share of the mean variance that is added to each, so that a constant feature cannot decide alone.
 RIDGE = 0.01
 # Wider data has too few cells per feature to estimate a covariance from.
 MAX_WHITENED = 256
-
-
-class Misfit(NamedTuple):
-    """By feature, each cell's offset from its neighbours' mean, and its mean squared way to them."""
-
-    offsets: Floats
-    ways: Floats
-
-    @classmethod
-    def of(cls, queries: Floats, points: Floats, neighbours: Ints, n_features: int) -> "Misfit":
-        """Measure rows of whole vectors against their first N_AROUND neighbours among `points`."""
-        offsets, ways = np.empty_like(queries), np.empty_like(queries)
-        _measure(queries, points, np.ascontiguousarray(neighbours[:, :N_AROUND]), offsets, ways)
-        return cls(offsets[:, :n_features], ways[:, :n_features])
-
-
-@kernel
-def _measure(queries: Floats, points: Floats, neighbours: Ints, offsets: Floats, ways: Floats) -> None:
-    share = 1 / neighbours.shape[1]
-    for row in range(len(queries)):
-        for cell in neighbours[min(row + 2, len(queries) - 1)]:
-            prefetch_row(points, cell)
-        for column in range(0, points.shape[1], LANES):
-            here = simd.load(queries, (row, column))
-            offset = squared = simd.splat(0.0)
-            for cell in neighbours[row]:
-                way = here - simd.load(points, (cell, column))
-                offset, squared = simd.fma(way, share, offset), simd.fma(way * share, way, squared)
-            simd.store(offsets, (row, column), offset)
-            simd.store(ways, (row, column), squared)
+TINY = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
@@ -69,24 +38,32 @@ class Novelty:
     @classmethod
     def calibrated(cls, own: Misfit) -> Self:
         """Learn from reference cells, each measured against its nearest others."""
-        n_cells, n_features = own.offsets.shape
-        whitening, quietness = None, np.ones(n_features, np.float32)
+        n_cells, n_features = len(own.offsets), own.n_features
+        whitening, quietness = None, np.ones(n_features)
         if n_features <= MAX_WHITENED and (top := np.abs(own.offsets).max()):
-            covariance = _covariance(own.offsets / top)
-            whitening = _whitening(covariance) / top
-            quietness[:] = covariance.diagonal().mean() / covariance.diagonal()
-        squared = _squared_lengths(own.offsets, whitening)
+            covariance = _covariance(own.offsets[:, :n_features] / top)
+            whitening = pad_columns(_whitening(covariance) / top)
+            quietness = covariance.diagonal().mean() / covariance.diagonal()
+        novelty = cls(whitening, pad_columns(quietness), np.empty(0))
+        squared, focus = novelty._factors(own)
         if whitening is not None:
             # A cell took part in the covariance and a new one has not; this takes it out (Sherman-Morrison).
             squared /= np.maximum(1 - squared / n_cells, 1 / n_cells)
-        return cls(whitening, quietness, np.sort(squared * _focus(own.ways, quietness)))
+        return replace(novelty, scores=np.sort(squared * focus))
 
     def against(self, others: Misfit) -> Self:
         """Return the same measure, ranked among other cells."""
         return replace(self, scores=np.sort(self._scores(others)))
 
     def _scores(self, misfit: Misfit) -> Array:
-        return _squared_lengths(misfit.offsets, self.whitening) * _focus(misfit.ways, self.quietness)
+        return self._factors(misfit).prod(axis=0)
+
+    def _factors(self, misfit: Misfit) -> Array:
+        """Return each offset's squared length, and how few features its way takes."""
+        whitened = misfit.offsets if self.whitening is None else matmul(misfit.offsets, self.whitening)
+        factors = np.empty((2, len(whitened)))
+        _sum_squares(whitened, misfit.ways, self.quietness, factors)
+        return factors
 
     def rank(self, misfit: Misfit) -> Floats:
         """Return the share of reference cells that fit better. Beyond the worst of them it nears 1."""
@@ -96,31 +73,18 @@ class Novelty:
         return ((np.searchsorted(self.scores, scores) + beyond) / (len(self.scores) + 1)).astype(np.float32)
 
 
-def _squared_lengths(offsets: Floats, whitening: Array | None) -> Array:
-    whitened = offsets if whitening is None else matmul(offsets, whitening)
-    return _sum_rows(whitened, np.ones(offsets.shape[1], np.float32))[1]
-
-
-def _focus(ways: Floats, quietness: Floats) -> Array:
-    """Return the sum of the squares of each feature's share of the way, with quiet features raised."""
-    whole, squares = _sum_rows(ways, quietness)
-    return squares / np.where(whole > 0, whole * whole, 1)
-
-
-def _sum_rows(values: Floats, weights: Floats) -> Array:
-    """Return each row's sum, and the sum of the squares of its weighted values, beyond the range of float32."""
-    sums = np.zeros((2, len(values)))
-    _add_columns(np.ascontiguousarray(values.T), weights, sums)
-    return sums
-
-
 @kernel
-def _add_columns(columns: Floats, weights: Floats, sums: Array) -> None:
-    for column in range(len(columns)):
-        for row in range(columns.shape[1]):
-            value = np.float64(columns[column, row])
-            sums[0, row] += value
-            sums[1, row] += (value * weights[column]) ** 2
+def _sum_squares(whitened: Floats, ways: Floats, quietness: Floats, factors: Array) -> None:
+    for row in range(len(ways)):
+        length = whole = focus = simd.splat(0.0)
+        for column in range(0, ways.shape[1], LANES):
+            values = simd.load(whitened, (row, column))
+            length, whole = simd.fma(values, values, length), whole + simd.load(ways, (row, column))
+        total = max(simd.total(whole), TINY)
+        for column in range(0, ways.shape[1], LANES):
+            shares = simd.load(ways, (row, column)) / total * simd.load(quietness, column)
+            focus = simd.fma(shares, shares, focus)
+        factors[0, row], factors[1, row] = simd.total(length), simd.total(focus)
 
 
 def _covariance(offsets: Floats) -> Array:

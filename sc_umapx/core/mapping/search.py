@@ -8,15 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Graph, Neighbours, offsets
-from ..linalg import point_distances
 from ..search import rows
 from ..search.index import Index
 from ..search.nearest import Matrix, Metric, dense_if_cheap
 from ..workers import Workers
-from .novelty import N_AROUND, Misfit
-
-# The share of a row's offset that it aims beyond itself. More finds rare types better, and amplifies noise.
-OVERSHOOT = 0.5
+from .misfit import N_AROUND, Misfit, measure
 
 # The same cells in each of the views that are searched.
 Views = Sequence[Matrix]
@@ -32,11 +28,11 @@ class Search(Protocol):
         """Return how badly each row fits among its first N_AROUND, and all ranked so that hubs gain nothing."""
 
 
-def search_of(matrix: Matrix, metric: Metric, k: int, workers: Workers) -> Search:
-    """Prepare to find `k` rows of one view."""
+def search_of(matrix: Matrix, metric: Metric, k: int, n_sure: int, workers: Workers) -> Search:
+    """Prepare to find `k` rows of one view, of which the first `n_sure` matter most."""
     matrix = dense_if_cheap(matrix)
     if metric.is_tuned and not sparse.issparse(matrix):
-        return Indexed(Index.build(matrix, metric.name, k, workers))
+        return Indexed(Index.build(matrix, metric.name, k, workers, n_sure=n_sure))
     return BruteForce(matrix.astype(np.float64), metric, k)
 
 
@@ -56,18 +52,11 @@ class Indexed:
         return self.index.query(dense(views[0]), workers)
 
     def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
-        """Rank by the distance from a point beyond the row, as seen from its neighbours' mean.
-
-        Under noise, central cells are near to everyone, so a row's neighbours lean towards the middle
-        of the data and the commonest type. Aiming beyond offsets that.
-        """
-        frame, points = self.index.frame, self.index.points
+        """Return each row's misfit, and its neighbours as seen from beyond it."""
+        frame = self.index.frame
         queries = frame.apply(dense(views[0]), Workers())
-        misfit = Misfit.of(queries, points, found.indices, frame.n_features)
-        queries[:, : frame.n_features] += np.float32(OVERSHOOT) * misfit.offsets
-        apart = point_distances(queries, np.arange(len(queries), dtype=np.int32), points, found.indices)
-        indices, apart = rows.cheapest(found.indices, apart, apart.shape[1])
-        return misfit, Neighbours(indices, frame.distances(np.square(apart, out=apart)))
+        misfit, ranked = measure(queries, self.index.points, found.indices, frame.n_features)
+        return misfit, Neighbours(ranked.indices, frame.distances(ranked.distances))
 
 
 @dataclass(frozen=True)
@@ -109,4 +98,4 @@ class BruteForce:
     def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
         """Take the mean distance and keep the ranks, since an offset means nothing under such a metric."""
         mean = found.distances[:, :N_AROUND].mean(axis=1, keepdims=True)
-        return Misfit(mean, np.ones_like(mean)), found
+        return Misfit.padded(mean, np.ones_like(mean)), found

@@ -10,8 +10,8 @@ from ..simd import LANES
 from .codes import PANEL
 
 MAX_QUERIES = 1024
-# Survivors are verified in batches, so that their rows can be fetched ahead.
-N_SURVIVORS = 4096
+# Hits are verified in batches of so many, so that their rows can be fetched ahead.
+N_HITS = 2048
 
 
 class Block(NamedTuple):
@@ -41,10 +41,10 @@ class Block(NamedTuple):
     verified: Floats  # their squared distances
 
     @classmethod
-    def of(cls, n_queries: int, n_features: int, k: int) -> "Block":
-        """Make room for up to `n_queries`."""
+    def of(cls, n_queries: int, n_features: int, k: int, n_panels: int) -> "Block":
+        """Make room for up to `n_queries`, and lists of up to `n_panels`."""
         size, width = round_up(n_queries, TILE), round_up(n_features, LANES)
-        n_slots = round_up(n_queries, PANEL) + 1
+        n_slots, n_hits = round_up(n_queries, PANEL) + 1, N_HITS + PANEL * n_panels + 4
         codes, nearest = aligned_zeros((n_slots, width), np.int8), (size, round_up(k, LANES))
         return cls(
             aligned_zeros((size, width)),
@@ -66,9 +66,9 @@ class Block(NamedTuple):
             np.empty(n_slots),
             np.zeros(n_slots, np.int32),
             aligned_zeros((4, PANEL)),
-            np.empty((N_SURVIVORS, 2), np.int64),
-            np.empty((N_SURVIVORS, 2), np.int32),
-            np.empty(N_SURVIVORS, np.float32),
+            np.empty((n_hits, 2), np.int64),
+            np.empty((n_hits, 2), np.int32),
+            np.empty(n_hits, np.float32),
         )
 
 

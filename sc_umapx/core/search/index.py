@@ -52,18 +52,30 @@ class Index:
     reach: Reach
 
     @classmethod
-    def build(cls, matrix: Array, metric: str, k: int, workers: Workers, *, exact: bool = False) -> Self:
-        """Index the rows of `matrix`. The search is exact on request, and wherever that is cheap."""
+    def build(
+        cls,
+        matrix: Array,
+        metric: str,
+        k: int,
+        workers: Workers,
+        *,
+        exact: bool = False,
+        n_sure: int | None = None,
+    ) -> Self:
+        """Index the rows of `matrix`. The search is exact on request, and wherever that is cheap.
+
+        Elsewhere, neighbours after the first `n_sure` are near but need not be the nearest.
+        """
         frame = Frame.fit(matrix, metric, workers)
         points = frame.apply(matrix, workers)
         lists, centres = partition(points, frame.n_features, int(by_size(LIST_SIZE, len(points))), workers)
         codes = encode(points, frame.n_features, lists, centres, workers)
         # Rounding moves a query and a cell by at most half a step each along every axis.
-        everything = Reach(lists.n_groups, np.inf, 0.0, float(np.sqrt(frame.n_features)))
+        everything = Reach(k, lists.n_groups, np.inf, 0.0, float(np.sqrt(frame.n_features)))
         index = cls(frame, points, lists, centres, codes, k, everything)
         if exact or len(points) <= MAX_EXACT_CELLS:
             return index
-        return replace(index, reach=index._tune(workers))
+        return replace(index, reach=index._tune(min(n_sure or k, k), workers))
 
     def neighbours(self, workers: Workers) -> Neighbours:
         """Return each indexed cell's nearest other cells."""
@@ -104,10 +116,11 @@ class Index:
         return Queries(points, own_cell, np.empty(shape, np.int32), np.empty(shape, np.float32))
 
     def _scan(self, queries: Queries, groups: Groups, lists: Ints, reach: Reach) -> None:
-        block = Block.of(int(np.diff(groups.starts).max()), self.frame.n_features, self.k)
+        n_queries, n_panels = (int(np.diff(starts).max()) for starts in (groups.starts, self.codes.first_panel))
+        block = Block.of(n_queries, self.frame.n_features, self.k, n_panels)
         search_groups(self.points, self.centres, self.codes, queries, groups, lists, reach, block)
 
-    def _tune(self, workers: Workers) -> Reach:
+    def _tune(self, n_sure: int, workers: Workers) -> Reach:
         """Return the least reach that finds enough of a few pilot cells' true neighbours."""
         n_cells, n_lists = len(self.points), len(self.centres)
         list_of = np.empty(n_cells, np.int32)
@@ -126,11 +139,14 @@ class Index:
             np.put_along_axis(ranks, lists, np.arange(n_lists, dtype=np.int32), axis=1)
             together = Groups(np.array([0, len(rows)]), np.arange(len(rows), dtype=np.int32))
             self._scan(
-                queries, together, stable_order(ranks.min(axis=0))[None], Reach(n_lists, np.inf, 0.0, slack)
+                queries,
+                together,
+                stable_order(ranks.min(axis=0))[None],
+                Reach(n_sure, n_lists, np.inf, 0.0, slack),
             )
-            found = queries.found[:, :: -(-self.k // MAX_PILOT_NEIGHBOURS)]
+            found = queries.found[:, : n_sure : -(-n_sure // MAX_PILOT_NEIGHBOURS)]
             gaps, from_home = self._gaps(queries.points, homes, list_of[found])
-            ranks, within = np.take_along_axis(ranks, list_of[found], axis=1), queries.squared[:, -1:]
+            ranks, within = np.take_along_axis(ranks, list_of[found], axis=1), queries.squared[:, [n_sure - 1]]
             # A cell among its own copies finds them at once, and says nothing of the others' needs.
             return [values[within[:, 0] > 0] for values in (ranks, gaps, from_home, within, panel_of[found])]
 
@@ -141,7 +157,9 @@ class Index:
         usual = _upper_quantile(own_cosines(from_home, within), UNUSUAL_SHARE)
         cosines = needed_cosines(gaps, from_home, within, self.codes.shells[panels], usual)
         max_cosine = _upper_quantile(np.where(ranks < n_near, np.where(ranks, cosines, 0), np.inf), miss_rate)
-        return Reach(max(int(LIST_MARGIN * n_near), MIN_LISTS), max(max_cosine, usual, MIN_COSINE), usual, slack)
+        return Reach(
+            n_sure, max(int(LIST_MARGIN * n_near), MIN_LISTS), max(max_cosine, usual, MIN_COSINE), usual, slack
+        )
 
     def _slack(self, places: Array, list_of: Ints) -> float:
         """Return an error that few coded distances exceed. Counts round alike, so their errors add up."""

@@ -27,6 +27,7 @@ STEEPNESS = 4.0
 class Reach(NamedTuple):
     """How widely a query looks: among `n_lists` around its own, into shells that need at most a cosine."""
 
+    n_sure: int  # the neighbours that it looks for; it fills any further places with what it meets
     n_lists: int
     max_cosine: float
     # A query whose own neighbours show a larger cosine than this lies in fewer dimensions than most

@@ -14,7 +14,7 @@ from ..arrays import Floats, Groups, Ints, Scalar
 from ..jit import inline, kernel
 from ..linalg import TILE, multiply_rows, prefetch_row, squared_distance
 from ..simd import LANES, Vector
-from .block import N_SURVIVORS, Block, Queries
+from .block import N_HITS, Block, Queries
 from .codes import NEVER, PANEL, QUARTERS, QUERY_LIMIT, SHIFT, Codes, on_grid
 from .reach import Reach, wanted_radii
 
@@ -52,15 +52,17 @@ def search_groups(
             radii = codes.shells[panel, 0], codes.shells[end - 1, 1]
             n_active = _choose_queries(i % TILE, n_queries, apart, radii, reach, block)
             is_primed = i == 0 and 4 * (k + 1) <= 3 * PANEL and end - panel > 1
+            # Skipped lists count too, or the steps below would depend on the other queries.
+            n_offered += end - panel
             while n_active and panel < end:
                 _prefetch_panel(codes, panel)
                 # Early on the k-th distance falls fast, and a stale one would let too many through.
-                stop = end if is_primed else min(end, panel + max(1, n_offered))
+                stop = end if is_primed else min(end, panel + max(1, n_offered - (end - panel)))
                 _set_pass_marks(codes, lists[group, i], n_active, reach.slack, block)
                 if is_primed:
                     _prime(codes, panel, end, n_active, k + 1, reach, block)
-                _filter_and_verify(points, codes, panel, stop, n_active, k, block)
-                n_offered, panel = n_offered + stop - panel, stop
+                _filter_and_verify(points, codes, panel, stop, n_active, k, reach.n_sure, block)
+                panel = stop
         for query in range(n_queries):
             row = np.uint32(groups.members[first + query])
             for column in range(k):
@@ -188,22 +190,25 @@ def _score_of_many(best: Vector, count: int) -> float:
 
 @inline
 def _filter_and_verify(
-    points: Floats, codes: Codes, start: int, stop: int, n_active: int, k: int, block: Block
+    points: Floats, codes: Codes, start: int, stop: int, n_active: int, k: int, n_sure: int, block: Block
 ) -> None:
     n_hits = np.int64(0)
-    for panel in range(start, stop):
-        _prefetch_panel(codes, min(panel + 1, stop - 1))
-        for first in range(0, n_active, PANEL):
+    for first in range(0, n_active, PANEL):
+        for panel in range(start, stop):
+            if first == 0:
+                _prefetch_panel(codes, min(panel + 1, stop - 1))
             wanted = simd.bitmask(simd.load_stack(block.inner, first, QUARTERS) <= codes.shells[panel, 1])
             wanted &= simd.bitmask(simd.load_stack(block.outer, first, QUARTERS) >= codes.shells[panel, 0])
             wanted &= (2 << min(n_active - first, PANEL) - 1) - 1
             n_hits = _filter(codes, panel, first, wanted, n_hits, block)
-            if n_hits >= N_SURVIVORS - PANEL or (panel == stop - 1 and first + PANEL >= n_active):
-                _verify(points, codes, n_hits, block)
-                n_hits = np.int64(0)
+        # Never amid one query's hits: their order breaks ties, and must not depend on the other queries.
+        if n_hits >= N_HITS or first + PANEL >= n_active:
+            _verify(points, codes, n_hits, block)
+            n_hits = np.int64(0)
     for at in range(n_active):
         query = np.uint32(block.active[at])
-        block.within[query] = block.squared[query, np.uint64(k - 1)]
+        if block.squared[query, np.uint64(k - 1)] < INF:
+            block.within[query] = block.squared[query, np.uint64(n_sure - 1)]
 
 
 @inline
