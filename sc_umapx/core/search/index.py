@@ -130,6 +130,7 @@ class Index:
         # Cells at even steps through the lists sample every region in its proportion.
         places = (2 * np.arange(N_PILOTS) + 1) * n_cells // (2 * N_PILOTS)
         pilots, slack = self.lists.members[places], self._slack(places, list_of)
+        widest = Reach(n_sure, n_lists, np.inf, 0.0, slack)
 
         def needs(task: int) -> list[Array]:
             rows = pilots[task * PILOTS_PER_TASK : (task + 1) * PILOTS_PER_TASK]
@@ -138,12 +139,7 @@ class Index:
             ranks = np.empty_like(lists)
             np.put_along_axis(ranks, lists, np.arange(n_lists, dtype=np.int32), axis=1)
             together = Groups(np.array([0, len(rows)]), np.arange(len(rows), dtype=np.int32))
-            self._scan(
-                queries,
-                together,
-                stable_order(ranks.min(axis=0))[None],
-                Reach(n_sure, n_lists, np.inf, 0.0, slack),
-            )
+            self._scan(queries, together, stable_order(ranks.min(axis=0))[None], widest)
             found = queries.found[:, : n_sure : -(-n_sure // MAX_PILOT_NEIGHBOURS)]
             gaps, from_home = self._gaps(queries.points, homes, list_of[found])
             ranks, within = np.take_along_axis(ranks, list_of[found], axis=1), queries.squared[:, [n_sure - 1]]
@@ -154,12 +150,11 @@ class Index:
         ranks, gaps, from_home, within, panels = map(np.concatenate, parts)
         miss_rate = by_size(MISS_RATE, n_cells)
         n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
-        usual = _upper_quantile(own_cosines(from_home, within), UNUSUAL_SHARE)
+        usual = max(_upper_quantile(own_cosines(from_home, within), UNUSUAL_SHARE), -1.0)
         cosines = needed_cosines(gaps, from_home, within, self.codes.shells[panels], usual)
         max_cosine = _upper_quantile(np.where(ranks < n_near, np.where(ranks, cosines, 0), np.inf), miss_rate)
-        return Reach(
-            n_sure, max(int(LIST_MARGIN * n_near), MIN_LISTS), max(max_cosine, usual, MIN_COSINE), usual, slack
-        )
+        n_near = max(int(LIST_MARGIN * n_near), MIN_LISTS)
+        return Reach(n_sure, n_near, max(max_cosine, usual, MIN_COSINE), usual, slack)
 
     def _slack(self, places: Array, list_of: Ints) -> float:
         """Return an error that few coded distances exceed. Counts round alike, so their errors add up."""
