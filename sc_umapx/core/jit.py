@@ -7,12 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath, so that every CPU rounds alike. No runtime, so kernels cannot allocate: that spares
 # them reference counting and halves the time to compile.
@@ -81,7 +79,7 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(sig, data)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
     dispatcher = numba.njit(**OPTIONS)(function)
     with suppress(RuntimeError):  # raised where no folder is writable
@@ -89,7 +87,7 @@ def kernel(function: Function) -> Function:
     return cast("Function", dispatcher)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call, into its callers.
 
     It is compiled anew for a literal argument, so a counter that callers pass starts as `np.int64(0)`.

@@ -6,10 +6,10 @@ layers do not. Tasks write disjoint outputs, so who runs which cannot change a r
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from threading import Lock
+from typing import Self
 
-Result = TypeVar("Result")
-Report = Callable[[str, float], None]
+type Report = Callable[[str, float], None]
 
 # More tasks than threads even out uneven rows; each task costs a turn at the interpreter lock.
 TASKS_PER_THREAD = 2
@@ -31,7 +31,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def map(
+    def map[Result](
         self, task: Callable[[int], Result], n_tasks: int, stage: str | None = None, n_threads: int = 0
     ) -> list[Result]:
         """Return `task(0)`, `task(1)` and so on. An exception in any thread stops them all.
@@ -39,15 +39,17 @@ class Workers:
         `n_threads` holds the number of threads below the usual.
         """
         results: dict[int, Result] = {}
-        waiting = iter(range(n_tasks))
+        waiting, lock = iter(range(n_tasks)), Lock()
         failed = False
+
+        def claim() -> int | None:
+            with lock:  # without the GIL, an iterator can give two threads the same item
+                return None if failed else next(waiting, None)
 
         def work(reported_stage: str | None) -> None:
             nonlocal failed
             try:
-                for number in waiting:
-                    if failed:
-                        return
+                for number in iter(claim, None):
                     results[number] = task(number)
                     if reported_stage:
                         self.report(reported_stage, len(results) / n_tasks)
@@ -62,7 +64,7 @@ class Workers:
                 helper.result()
         return [results[number] for number in range(n_tasks)]
 
-    def ranges(
+    def ranges[Result](
         self, task: Callable[[int, int], Result], n_items: int, grain: int, stage: str | None = None
     ) -> list[Result]:
         """Call `task(start, stop)` over all items, at least `grain` at a time.
