@@ -66,7 +66,7 @@ def peer_result(points, settings, path):
     return result
 
 
-def neighbours(points):
+def neighbors(points):
     return NearestNeighbors(n_neighbors=N_NEIGHBORS).fit(points).kneighbors()
 
 
@@ -75,7 +75,7 @@ def recall(true, shown):
 
 
 def density_correlation(true, shown):
-    """Pearson's r of the log mean squared distance to the neighbours, each found in its own space."""
+    """Pearson's r of the log mean squared distance to the neighbors, each found in its own space."""
     radii = np.stack([(distances**2).mean(axis=1) for distances, _ in (true, shown)])
     return np.corrcoef(np.log(radii[:, (radii > 0).all(axis=0)]))[0, 1]
 
@@ -96,15 +96,15 @@ def densmap(files, folder, seed):
         }
         for method, settings in peer_settings().items():
             results[method] = peer_result(points, settings, folder and folder / f"{name} {method}.npz")
-        true = neighbours(points)
+        true = neighbors(points)
         for method, result in results.items():
-            shown = neighbours(result["positions"])
+            shown = neighbors(result["positions"])
             scores = f"{density_correlation(true, shown):10.3f}{recall(true, shown):8.3f}{result['seconds']:9.2f}"
             print(f"{name:18}{len(points):7}  {method:20}{scores}", flush=True)
 
 
 def circles(angles):
-    """Return points on a flat torus, whose near neighbours are those of the angles."""
+    """Return points on a flat torus, whose near neighbors are those of the angles."""
     return np.hstack([np.cos(angles), np.sin(angles)])
 
 
@@ -119,13 +119,13 @@ def surfaces(seed, n_cells=5000, n_repeats=5):
         ring = 2.5 + np.cos(v)
         return circles(angles.T) if shape == "flat torus" else np.c_[ring * np.cos(u), ring * np.sin(u), np.sin(v)]
 
-    print(f"Neighbour recall of {n_cells} points: mean (least to most) of {n_repeats} samples")
+    print(f"Neighbor recall of {n_cells} points: mean (least to most) of {n_repeats} samples")
     for shape, space in {"sphere": "sphere", "flat torus": "torus", "doughnut": "torus"}.items():
         samples = [sample(shape) for _ in range(n_repeats)]
         for name in ("euclidean", space):
             layouts = [ours(points, seed, output_metric=name) for points in samples]
             scores = [
-                recall(neighbours(points), neighbours(circles(layout) if name == "torus" else layout))
+                recall(neighbors(points), neighbors(circles(layout) if name == "torus" else layout))
                 for points, layout in zip(samples, layouts, strict=True)
             ]
             print(f"{shape:12}{name:11}{np.mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f})", flush=True)

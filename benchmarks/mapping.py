@@ -85,9 +85,9 @@ def data_sets(options):
         yield path.stem if path else "simulated", np.asarray(points), np.asarray(types)
 
 
-def vote(neighbours, types):
+def vote(neighbors, types):
     names, codes = np.unique(types, return_inverse=True)
-    return names[[np.bincount(row).argmax() for row in codes[neighbours]]]
+    return names[[np.bincount(row).argmax() for row in codes[neighbors]]]
 
 
 def on_rim(positions, fixed, skip=0):
@@ -156,7 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--cells", type=int, help="new cells for `speed`, reference cells for `one`")
     parser.add_argument("--reference", type=int, default=50_000, help="reference cells for `speed`")
-    parser.add_argument("--backends", nargs="+", default=["auto"], help="umap-learn's neighbour searches")
+    parser.add_argument("--backends", nargs="+", default=["auto"], help="umap-learn's neighbor searches")
     parser.add_argument("--labels", default="cell_type", help="the column of `obs` with the types")
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()

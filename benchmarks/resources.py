@@ -22,7 +22,7 @@ import numpy as np
 from common import as_adata, fresh_seed, in_turns, seconds, simulate
 
 import sc_umapx as ux
-from sc_umapx.core.workers import Workers
+from sc_umapx.core.backend.workers import Workers
 
 BLOCK, N_PROBES = 250_000, 500
 
@@ -36,7 +36,7 @@ def atlas(n_cells, seed):
 
 
 def recall(points, distances):
-    """Return the share of some cells' stored neighbours that are as near as their true last one."""
+    """Return the share of some cells' stored neighbors that are as near as their true last one."""
     probes = np.random.default_rng(0).choice(len(points), N_PROBES, replace=False)
     found, queries = distances[probes].data.reshape(N_PROBES, -1), points[probes].astype(np.float64)
     k, nearest = found.shape[1], []

@@ -14,12 +14,12 @@ from typing import Any
 import joblib
 import numpy as np
 
-from .core.workers import Workers
+from .core.backend.workers import Workers
 
 Seed = int | np.random.Generator | np.random.RandomState | np.random.SeedSequence | None
 QUIET_SECONDS = 2.0
 # The measured peak of a graph and its layout, beyond the input itself.
-BYTES_PER_NEIGHBOUR, BYTES_PER_FEATURE, BYTES_PER_CELL = 44, 5, 200
+BYTES_PER_NEIGHBOR, BYTES_PER_FEATURE, BYTES_PER_CELL = 44, 5, 200
 # Less than importing the dependencies takes, so not worth asking the system about.
 SMALL_REQUEST = 1 << 27
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -74,8 +74,8 @@ def n_threads(n_jobs: int | None) -> int:
 
 
 def graph_bytes(n_cells: int, k: int, n_features: int = 0) -> int:
-    """Return the memory that finding and laying out `k` neighbours a cell takes at its peak."""
-    return n_cells * (BYTES_PER_NEIGHBOUR * k + BYTES_PER_FEATURE * n_features + BYTES_PER_CELL)
+    """Return the memory that finding and laying out `k` neighbors a cell takes at its peak."""
+    return n_cells * (BYTES_PER_NEIGHBOR * k + BYTES_PER_FEATURE * n_features + BYTES_PER_CELL)
 
 
 def check_memory(n_bytes: int, what: str, remedy: str) -> None:

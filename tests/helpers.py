@@ -44,20 +44,20 @@ def with_graph(connectivities):
     return adata
 
 
-def stored_neighbours(adata, key="distances"):
-    """Return the indices and distances of each cell's neighbours, in stored order."""
+def stored_neighbors(adata, key="distances"):
+    """Return the indices and distances of each cell's neighbors, in stored order."""
     matrix = adata.obsp[key]
     return matrix.indices.reshape(adata.n_obs, -1), matrix.data.reshape(adata.n_obs, -1)
 
 
 def recall(adata, points=None, metric="euclidean", rows=None, **options):
-    """Return the share of stored neighbours that float64 brute force puts among the nearest, ties included."""
+    """Return the share of stored neighbors that float64 brute force puts among the nearest, ties included."""
     points = np.asarray(adata.obsm["X_pca"] if points is None else points, np.float64)
     rows = np.arange(0, adata.n_obs, 1 + adata.n_obs // 500) if rows is None else rows
-    indices, stored = (values[rows] for values in stored_neighbours(adata))
-    assert (np.diff(np.sort(indices), axis=1) > 0).all(), "a neighbour is listed twice"
-    assert (indices != rows[:, None]).all(), "a cell is its own neighbour"
-    assert (np.diff(stored, axis=1) >= 0).all(), "neighbours are not stored nearest first"
+    indices, stored = (values[rows] for values in stored_neighbors(adata))
+    assert (np.diff(np.sort(indices), axis=1) > 0).all(), "a neighbor is listed twice"
+    assert (indices != rows[:, None]).all(), "a cell is its own neighbor"
+    assert (np.diff(stored, axis=1) >= 0).all(), "neighbors are not stored nearest first"
     true = cdist(points[rows], points, metric, **options)
     true[np.arange(len(rows)), rows] = np.inf
     found = np.take_along_axis(true, indices, axis=1)
@@ -78,7 +78,7 @@ def nearest_in(positions, k):
 
 
 def purity(positions, types, k=5):
-    """Return the share of neighbours in an embedding that are of the cell's own type."""
+    """Return the share of neighbors in an embedding that are of the cell's own type."""
     types = np.asarray(types)
     return (types[nearest_in(positions, k)] == types[:, None]).mean()
 
@@ -133,7 +133,7 @@ def embedded(points, **arguments):
     return adata.obsm["X_umap"]
 
 
-def neighboured(points, *positional, **arguments):
+def neighbored(points, *positional, **arguments):
     """Return an AnnData of `points` with their graph."""
     adata = cells(points)
     ux.pp.neighbors(adata, *positional, **arguments)
@@ -154,6 +154,6 @@ both_searches = pytest.mark.parametrize("n_cells", [N_EXACT, N_APPROXIMATE], ids
 
 def digest(points, metric=None, *, n_jobs=None, **arguments):
     """Return a hash of every bit of the graph and the UMAP of `points`."""
-    adata = neighboured(points, metric=metric, n_jobs=n_jobs)
+    adata = neighbored(points, metric=metric, n_jobs=n_jobs)
     ux.tl.umap(adata, n_jobs=n_jobs, **arguments)
     return hashlib.sha256(repr([as_bytes(adata.obsp), as_bytes(adata.obsm["X_umap"])]).encode()).hexdigest()

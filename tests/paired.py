@@ -30,7 +30,7 @@ def as_mudata(adata, protein_rows=slice(None)):
 
 
 def edge_purity(data, types=None, rows=slice(None), key="distances"):
-    """Return the share of some cells' stored neighbours that are of their own type."""
+    """Return the share of some cells' stored neighbors that are of their own type."""
     types = np.asarray(data.obs["cell_type"] if types is None else types)
     sources, targets = data.obsp[key][rows].tocoo().coords
     return (types[rows][sources] == types[targets]).mean()

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from anndata import AnnData
-from helpers import as_bytes, blobs, cells, embedded, neighboured, python
+from helpers import as_bytes, blobs, cells, embedded, neighbored, python
 from scipy import sparse
 
 import sc_umapx as ux
@@ -60,14 +60,14 @@ def test_embed_adds_the_umap_and_keeps_the_rest(capsys):
 def test_every_option_reaches_the_functions():
     options = "--n-neighbors 8 --use-rep X_pca --n-pcs 6 --metric cosine --min-dist 0.1 --n-components 3 --seed 4"
     assert main(f"embed in.h5ad -o out.h5ad --n-jobs 1 {options}".split()) == 0
-    expected = neighboured(POINTS, 8, 6, metric="cosine")
+    expected = neighbored(POINTS, 8, 6, metric="cosine")
     ux.tl.umap(expected, min_dist=0.1, n_components=3, random_state=4)
     assert as_bytes(anndata.read_h5ad("out.h5ad").obsm) == as_bytes(expected.obsm)
 
 
 @pytest.mark.parametrize(("options", "k"), [([], 7), (["--metric", "cosine"], 15)])
 def test_a_stored_graph_is_used_unless_a_graph_option_is_given(options, k):
-    write(neighboured(POINTS, 7), "in.h5ad")
+    write(neighbored(POINTS, 7), "in.h5ad")
     assert main(["embed", "in.h5ad", "-o", "out.h5ad", *options]) == 0
     assert anndata.read_h5ad("out.h5ad").uns["neighbors"]["params"]["n_neighbors"] == k
 

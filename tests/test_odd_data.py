@@ -1,4 +1,4 @@
-"""Values that break neighbour searches, through both searches and on to the layout."""
+"""Values that break neighbor searches, through both searches and on to the layout."""
 
 import numpy as np
 import pytest
@@ -9,18 +9,18 @@ from helpers import (
     cells,
     edge_stretch,
     least_recall,
-    neighboured,
+    neighbored,
     purity,
     recall,
     refused,
-    stored_neighbours,
+    stored_neighbors,
 )
 from scipy import sparse
 
 import sc_umapx as ux
 from sc_umapx import _runtime
-from sc_umapx.core.search.index import Index
-from sc_umapx.core.workers import Workers
+from sc_umapx.core.backend.workers import Workers
+from sc_umapx.core.neighbors.ivf.index import InvertedFile
 
 
 def laid_out(adata):
@@ -34,8 +34,8 @@ def laid_out(adata):
 def test_twins_are_each_others_nearest_at_a_stored_zero(n_cells, metric):
     points, types = blobs(n_cells)
     points[-1], types[-1] = points[0], types[0]
-    adata = neighboured(points, metric=metric)
-    indices, distances = stored_neighbours(adata)
+    adata = neighbored(points, metric=metric)
+    indices, distances = stored_neighbors(adata)
     assert (indices[0, 0], indices[-1, 0]) == (n_cells - 1, 0)
     assert distances[0, 0] == distances[-1, 0] == 0
     assert adata.obsp["connectivities"][0, n_cells - 1] == 1
@@ -45,8 +45,8 @@ def test_twins_are_each_others_nearest_at_a_stored_zero(n_cells, metric):
 @pytest.mark.parametrize(("n_cells", "n_rows"), [(2000, 1), (9000, 5), (100_000, 5)])
 def test_each_much_repeated_row_becomes_one_clump(n_cells, n_rows):
     types = np.random.default_rng(0).integers(n_rows, size=n_cells)
-    adata = neighboured(blobs(n_rows)[0][types])
-    indices, distances = stored_neighbours(adata)
+    adata = neighbored(blobs(n_rows)[0][types])
+    indices, distances = stored_neighbors(adata)
     assert (types[indices] == types[:, None]).all()
     assert (indices != np.arange(n_cells)[:, None]).all()
     assert (np.diff(np.sort(indices), axis=1) > 0).all()
@@ -57,7 +57,7 @@ def test_each_much_repeated_row_becomes_one_clump(n_cells, n_rows):
 
 def test_the_work_on_repeated_rows_grows_almost_linearly():
     def most_comparisons(n_cells):
-        index = Index.build(blobs(5)[0][np.arange(n_cells) % 5], "euclidean", 14, Workers())
+        index = InvertedFile.build(blobs(5)[0][np.arange(n_cells) % 5], "euclidean", 14, Workers())
         return n_cells * index.reach.n_lists * np.diff(index.lists.starts).max()
 
     assert most_comparisons(200_000) < 8**1.3 * most_comparisons(25_000)
@@ -80,8 +80,8 @@ VALUES = {
 
 @both_searches
 @pytest.mark.parametrize("values", VALUES)
-def test_odd_values_have_the_neighbours_of_float64_brute_force(n_cells, values):
-    adata = neighboured(VALUES[values](np.round(blobs(n_cells)[0].astype(float) * 2**16) / 2**16))
+def test_odd_values_have_the_neighbors_of_float64_brute_force(n_cells, values):
+    adata = neighbored(VALUES[values](np.round(blobs(n_cells)[0].astype(float) * 2**16) / 2**16))
     assert recall(adata) >= least_recall(n_cells)
     assert edge_stretch(laid_out(adata), adata.obsp["connectivities"]) < 0.2
 
@@ -91,12 +91,12 @@ def test_odd_values_have_the_neighbours_of_float64_brute_force(n_cells, values):
 def test_angles_ignore_each_rows_scale(n_cells, metric):
     points = blobs(n_cells)[0].astype(float)
     scales = 10.0 ** np.random.default_rng(0).integers(-20, 21, size=(n_cells, 1))
-    assert recall(neighboured(points * scales, metric=metric), points, metric) >= least_recall(n_cells)
+    assert recall(neighbored(points * scales, metric=metric), points, metric) >= least_recall(n_cells)
 
 
 @both_searches
 def test_recall_holds_without_any_structure(n_cells):
-    assert recall(neighboured(blobs(n_cells, 50, 1)[0])) >= least_recall(n_cells)
+    assert recall(neighbored(blobs(n_cells, 50, 1)[0])) >= least_recall(n_cells)
 
 
 @both_searches
@@ -105,7 +105,7 @@ def test_tiny_clusters_beside_a_giant_one_are_found_in_any_row_order(n_cells, is
     rng = np.random.default_rng(0)
     types = np.concatenate([np.repeat(np.arange(1, 6), 20), np.zeros(n_cells - 100, int)])
     types = types if is_sorted else rng.permutation(types)
-    adata = neighboured(4 * rng.normal(size=(6, 20))[types] + rng.normal(size=(n_cells, 20)))
+    adata = neighbored(4 * rng.normal(size=(6, 20))[types] + rng.normal(size=(n_cells, 20)))
     assert recall(adata) >= least_recall(n_cells)
     assert recall(adata, rows=np.flatnonzero(types)) >= least_recall(n_cells)
     assert purity(laid_out(adata), types) == 1
@@ -116,7 +116,7 @@ def test_quality_does_not_depend_on_row_order(n_cells):
     points, types = blobs(n_cells, 20, 8, apart=1)
     stretch = []
     for rows in (np.arange(n_cells), np.lexsort((points[:, 0], types))):
-        adata = neighboured(points[rows])
+        adata = neighbored(points[rows])
         assert recall(adata) >= least_recall(n_cells)
         stretch.append(edge_stretch(laid_out(adata), adata.obsp["connectivities"]))
     assert stretch[1] == pytest.approx(stretch[0], rel=0.15)
@@ -127,8 +127,8 @@ def test_quality_does_not_depend_on_row_order(n_cells):
 def test_a_row_without_direction_is_at_zero_from_its_like_and_one_from_the_rest(n_cells, metric, fill):
     points = blobs(n_cells)[0]
     points[:3] = fill
-    adata = neighboured(points, metric=metric)
-    indices, distances = stored_neighbours(adata)
+    adata = neighbored(points, metric=metric)
+    indices, distances = stored_neighbors(adata)
     assert [set(row) for row in indices[:3, :2]] == [{1, 2}, {0, 2}, {0, 1}]
     np.testing.assert_allclose(distances[:3], np.tile([0, 0] + [1] * 12, (3, 1)), atol=1e-6)
     assert np.isfinite(adata.obsp["connectivities"].data).all()
@@ -146,7 +146,7 @@ def test_fewer_than_two_cells_are_refused(function, n_cells):
 @pytest.mark.parametrize("n_cells", range(2, 21))
 def test_k_above_the_cell_count_is_lowered_with_a_warning_and_recorded(n_cells):
     with pytest.warns(UserWarning, match=f"`n_neighbors` is {n_cells}, not 21"):
-        adata = neighboured(blobs(n_cells)[0], 21)
+        adata = neighbored(blobs(n_cells)[0], 21)
     assert adata.uns["neighbors"]["params"]["n_neighbors"] == n_cells
     assert recall(adata) == 1
     assert len(np.unique(laid_out(adata), axis=0)) == n_cells
@@ -155,7 +155,7 @@ def test_k_above_the_cell_count_is_lowered_with_a_warning_and_recorded(n_cells):
 @pytest.mark.parametrize("start", ["multilevel", "spectral", "pca", "random"])
 @pytest.mark.parametrize(("n_cells", "n_components"), [(2, 2), (3, 3), (10, 10), (2, 10)])
 def test_there_may_be_as_many_components_as_cells(n_cells, n_components, start):
-    adata = neighboured(blobs(n_cells, 2)[0], 2)
+    adata = neighbored(blobs(n_cells, 2)[0], 2)
     ux.tl.umap(adata, n_components=n_components, init_pos=start)
     assert np.isfinite(adata.obsm["X_umap"]).all()
     assert np.unique(adata.obsm["X_umap"], axis=0).shape == (n_cells, n_components)

@@ -11,12 +11,12 @@ import joblib
 import psutil
 import pytest
 from anndata import AnnData
-from helpers import N_APPROXIMATE, as_bytes, blobs, both_searches, cells, neighboured, refused
+from helpers import N_APPROXIMATE, as_bytes, blobs, both_searches, cells, neighbored, refused
 
 import sc_umapx as ux
 from sc_umapx import _runtime
 from sc_umapx._slots.changes import Changes
-from sc_umapx.core.workers import Workers
+from sc_umapx.core.backend.workers import Workers
 
 
 @pytest.mark.parametrize(
@@ -70,10 +70,10 @@ def test_the_memory_formula_is_near_the_measured_peak(n_features, k):
     import tracemalloc
 
     points = blobs(20_000, n_features, 40)[0]
-    ux.tl.umap(neighboured(points[:N_APPROXIMATE], 3), maxiter=1)  # compiling allocates too
+    ux.tl.umap(neighbored(points[:N_APPROXIMATE], 3), maxiter=1)  # compiling allocates too
     tracemalloc.start()
     try:
-        ux.tl.umap(neighboured(points, k, n_jobs=1), maxiter=1, n_jobs=1)
+        ux.tl.umap(neighbored(points, k, n_jobs=1), maxiter=1, n_jobs=1)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -92,7 +92,7 @@ class Screen(io.StringIO):
     [("terminal", True, True), ("notebook", True, True), ("terminal", False, False), ("log", True, False)],
 )
 def test_a_bar_shows_only_for_long_work_that_someone_may_watch(monkeypatch, place, is_long, has_bar):
-    adata, screen = neighboured(blobs()[0]), Screen()
+    adata, screen = neighbored(blobs()[0]), Screen()
     ux.tl.umap(adata)  # compiling says so
     screen.is_terminal = place == "terminal"
     monkeypatch.setattr(sys, "stderr", screen)
@@ -104,7 +104,7 @@ def test_a_bar_shows_only_for_long_work_that_someone_may_watch(monkeypatch, plac
     ux.pp.neighbors(adata)
     ux.tl.umap(adata)
     if has_bar:
-        assert "neighbours" in screen.getvalue()
+        assert "neighbors" in screen.getvalue()
         assert "layout" in screen.getvalue()
         assert "%|" in screen.getvalue()
     else:
@@ -120,7 +120,7 @@ def test_progress_rises_in_small_steps_to_the_end_of_each_stage(monkeypatch):
     heard = {}
     overhear(monkeypatch, lambda stage, done: heard.setdefault(stage, []).append(done))
     ux.tl.umap(cells(blobs(N_APPROXIMATE)[0]), n_jobs=1)
-    assert list(heard) == ["neighbours", "layout"]
+    assert list(heard) == ["neighbors", "layout"]
     for steps in heard.values():
         assert steps == sorted(steps)
         assert len(steps) > 1
@@ -128,7 +128,7 @@ def test_progress_rises_in_small_steps_to_the_end_of_each_stage(monkeypatch):
 
 
 @both_searches
-@pytest.mark.parametrize("stage", ["neighbours", "layout"])
+@pytest.mark.parametrize("stage", ["neighbors", "layout"])
 def test_ctrl_c_stops_at_the_next_step_and_leaves_nothing_behind(monkeypatch, n_cells, stage):
     heard, threads = count(), set(threading.enumerate())
 
@@ -156,7 +156,7 @@ def test_a_failed_layout_leaves_neither_its_pca_nor_its_graph(monkeypatch):
 
 
 def test_a_failure_while_writing_undoes_what_was_written():
-    adata, changes = neighboured(blobs()[0]), Changes()
+    adata, changes = neighbored(blobs()[0]), Changes()
     before = as_bytes(adata)
     changes["uns", "new"], changes["uns", "neighbors"], changes["obsp", "distances"] = 1, {}, None
     changes["obsm", "too short"] = blobs(5)[0]

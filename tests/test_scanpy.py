@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import scanpy as sc
-from helpers import as_bytes, blobs, cells, edge_stretch, neighboured, output_of, purity, python
+from helpers import as_bytes, blobs, cells, edge_stretch, neighbored, output_of, purity, python
 from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score
 
@@ -54,7 +54,7 @@ def peers(tmp_path_factory):
 
 @pytest.mark.parametrize(("k", "metric"), SEARCHES)
 def test_graphs_equal_scanpys(peers, k, metric):
-    ours, theirs = neighboured(POINTS, k, metric=metric), peers[k, metric]
+    ours, theirs = neighbored(POINTS, k, metric=metric), peers[k, metric]
     for key in ("connectivities", "distances"):
         assert abs(ours.obsp[key] - theirs.obsp[key]).max() < 1e-4
     for name in ("n_neighbors", "method", "metric", "use_rep"):
@@ -63,12 +63,12 @@ def test_graphs_equal_scanpys(peers, k, metric):
 
 @pytest.mark.parametrize(("connectivity", "mix"), CALIBRATIONS)
 def test_calibration_equals_umap_learns(peers, connectivity, mix):
-    ours = neighboured(POINTS, local_connectivity=connectivity, set_op_mix_ratio=mix)
+    ours = neighbored(POINTS, local_connectivity=connectivity, set_op_mix_ratio=mix)
     assert abs(ours.obsp["connectivities"] - peers["fuzzy", connectivity, mix]).max() < 1e-4
 
 
 def test_the_gaussian_kernel_is_scanpys(peers):
-    ours = neighboured(POINTS, method="gauss")
+    ours = neighbored(POINTS, method="gauss")
     assert abs(ours.obsp["connectivities"] - peers["gauss"].obsp["connectivities"]).max() < 1e-6
     ux.tl.umap(ours)
     assert purity(ours.obsm["X_umap"], TYPES) > 0.99
@@ -144,7 +144,7 @@ def test_paga_diffmap_and_dpt_follow_a_trajectory_and_paga_starts_a_layout():
 @pytest.mark.parametrize("form", ["h5ad", "zarr"])
 @pytest.mark.parametrize("arguments", [{}, {"metric": "minkowski", "metric_kwds": {"p": 3}, "n_pcs": 5}])
 def test_results_survive_a_round_trip(tmp_path, form, arguments):
-    adata = neighboured(POINTS, rng=np.random.default_rng(1), **arguments)
+    adata = neighbored(POINTS, rng=np.random.default_rng(1), **arguments)
     ux.tl.umap(adata)
     with anndata.settings.override(allow_write_nullable_strings=True):
         getattr(adata, f"write_{form}")(tmp_path / f"cells.{form}")

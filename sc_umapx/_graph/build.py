@@ -7,15 +7,15 @@ from anndata import AnnData
 
 from .._runtime import check_memory, graph_bytes, warn
 from .._slots.changes import Changes
-from .._slots.graphs import GraphResult, StoredGraph, as_neighbours
+from .._slots.graphs import GraphResult, StoredGraph, as_neighbors
 from .._slots.matrices import check_finite
 from .._slots.modalities import is_mudata
 from .._slots.views import View, choose_view, name_reps
-from ..core.arrays import Neighbours
+from ..core.arrays import Neighbors
+from ..core.backend.workers import Workers
 from ..core.fingerprint import fingerprint
-from ..core.fuzzy import Calibration, as_graph, fuzzy_graph
-from ..core.search.nearest import Metric, nearest_neighbours, nn_descent
-from ..core.workers import Workers
+from ..core.graph.fuzzy import Calibration, as_graph, fuzzy_graph
+from ..core.neighbors.search import Metric, nearest_neighbors, nn_descent
 
 PRECOMPUTED = "precomputed"
 # What scipy's 32-bit indices hold; such a graph takes some 70 GB to build.
@@ -37,7 +37,7 @@ class Recipe:
     knn: bool = True
 
     @classmethod
-    def recorded(cls, stored: StoredGraph) -> "Recipe":
+    def recorded(cls, stored: StoredGraph) -> Recipe:
         """Return what `uns` says of a graph, with scanpy's defaults for the rest."""
         own = stored.own or {}
         params = stored.params | own.get("view", {})
@@ -88,13 +88,13 @@ def build_graph(view: View, recipe: Recipe, workers: Workers) -> GraphResult:
 
 
 def graph_from_distances(distances: Any, slot: str, n_cells: int, recipe: Recipe, workers: Workers) -> GraphResult:
-    """Take the neighbours from a full or sparse matrix of distances."""
+    """Take the neighbors from a full or sparse matrix of distances."""
     if recipe.method != "umap":
         raise ValueError(f"Precomputed distances need `method='umap'`, not {recipe.method!r}.")
     k = count_others(recipe.n_neighbors, n_cells)
-    found = as_neighbours(distances, slot, n_cells, k, workers)
+    found = as_neighbors(distances, slot, n_cells, k, workers)
     if (width := found.indices.shape[1]) < k:
-        warn(f"`{slot}` holds at most {width} neighbours a cell, so `n_neighbors` is {width + 1}, not {k + 1}.")
+        warn(f"`{slot}` holds at most {width} neighbors a cell, so `n_neighbors` is {width + 1}, not {k + 1}.")
     return fuzzy_result(found, recipe, workers)
 
 
@@ -110,22 +110,22 @@ def count_others(n_neighbors: int, n_cells: int) -> int:
     return k
 
 
-def search_view(view: View, recipe: Recipe, k: int, workers: Workers) -> Neighbours:
+def search_view(view: View, recipe: Recipe, k: int, workers: Workers) -> Neighbors:
     """Return each cell's `k` nearest other cells, by the search that the recipe names."""
     if recipe.transformer in (None, "sklearn"):
         exact = recipe.transformer is not None
-        return nearest_neighbours(view.matrix, recipe.metric, k, recipe.seed, workers, exact=exact)
+        return nearest_neighbors(view.matrix, recipe.metric, k, recipe.seed, workers, exact=exact)
     if recipe.transformer == "pynndescent":
         return nn_descent(view.matrix, recipe.metric, k, recipe.seed)
     distances = recipe.transformer.fit_transform(view.matrix.copy())
     n_cells = view.matrix.shape[0]
-    return as_neighbours(
+    return as_neighbors(
         distances, "transformer", n_cells, getattr(recipe.transformer, "n_neighbors", k + 1) - 1, workers
     )
 
 
-def fuzzy_result(found: Neighbours, recipe: Recipe, workers: Workers) -> GraphResult:
-    """Calibrate and symmetrise neighbours."""
+def fuzzy_result(found: Neighbors, recipe: Recipe, workers: Workers) -> GraphResult:
+    """Calibrate and symmetrise neighbors."""
     connectivities = fuzzy_graph(found, recipe.calibration, workers).to_csr()
     return _result(connectivities, as_graph(found).to_csr(), recipe, found.indices.shape[1])
 

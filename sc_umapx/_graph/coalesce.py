@@ -9,12 +9,12 @@ from .._slots.graphs import GraphResult, StoredGraph
 from .._slots.modalities import align_pairs
 from .._slots.views import name_reps
 from ..core.arrays import Array, Floats, Graph, Ints
+from ..core.backend.workers import Workers
 from ..core.fingerprint import fingerprint
-from ..core.fusion.sets import Combine, combine_graphs, reset_local_connectivity
-from ..core.fuzzy import as_graph
+from ..core.graph.coalesce import Combine, combine_graphs, reset_local_connectivity
+from ..core.graph.fuzzy import as_graph
 from ..core.layout.start import Coordinates
-from ..core.search import rows
-from ..core.workers import Workers
+from ..core.neighbors import top_k as rows
 from .build import count_others
 
 
@@ -29,7 +29,7 @@ class Merger:
     n_neighbors: int
 
     @classmethod
-    def recorded(cls, stored: StoredGraph) -> "Merger":
+    def recorded(cls, stored: StoredGraph) -> Merger:
         """Return what `uns` says of a coalesced graph."""
         own = stored.own or {}
         names, weights = [str(name) for name in own["graphs"]["name"]], [float(w) for w in own["graphs"]["weight"]]
@@ -55,7 +55,7 @@ class Part:
         use_reps: tuple[str, ...],
         positions: Array | None,
         n_cells: int,
-    ) -> "Part":
+    ) -> Part:
         """Take a graph whose cells lie at `positions` among all."""
         if positions is None:
             return cls(name, graph, coordinates, use_reps)

@@ -17,12 +17,12 @@ from .._slots.sources import Source
 from .._slots.spaces import pooled_distances
 from .._slots.views import View, default_rep, has_view, pca_key, read_view
 from ..core.arrays import Floats, Graph, Ints
+from ..core.backend.workers import Workers
 from ..core.fingerprint import fingerprint
-from ..core.fusion.space import side_by_side
+from ..core.graph.space import side_by_side
 from ..core.layout.start import Coordinates
-from ..core.search.frame import METRICS, Frame
-from ..core.search.nearest import Metric, euclidean_rows
-from ..core.workers import Workers
+from ..core.neighbors.frame import METRICS, Frame
+from ..core.neighbors.search import Metric, euclidean_rows
 from .build import Recipe, build_single
 from .coalesce import Merger, Part, build_coalesced
 from .joint import JointRecipe, ViewRecipe, build_joint, find_change, is_joint, remaining_sources
@@ -40,7 +40,7 @@ class Current:
     graph: Graph
     coordinates: Coordinates | None
     use_reps: tuple[str, ...]
-    distances: Any = None  # each cell's neighbours, as in `obsp`, where the graph has them
+    distances: Any = None  # each cell's neighbors, as in `obsp`, where the graph has them
 
 
 def current_graph(

@@ -13,17 +13,17 @@ from .._slots.changes import Changes
 from .._slots.graphs import GraphResult, StoredGraph, read_distances
 from .._slots.sources import Source, check_coverage, distance_source, kind_of, read_source
 from .._slots.views import has_view, name_reps
-from ..core.arrays import Array, Floats, Ints, Neighbours
+from ..core.arrays import Array, Floats, Ints, Neighbors
+from ..core.backend.workers import Workers
 from ..core.fingerprint import fingerprint
-from ..core.fusion.intersection import Member
-from ..core.fusion.joint import Fusion
-from ..core.fusion.measured import distance_space, metric_space
-from ..core.fusion.sets import Combine
-from ..core.fusion.space import Space, concatenate, label_space
-from ..core.fusion.weights import NOISE_STRUCTURE, Evidence, weigh
-from ..core.fuzzy import Calibration
-from ..core.search.nearest import Metric
-from ..core.workers import Workers
+from ..core.graph.coalesce import Combine
+from ..core.graph.fuzzy import Calibration
+from ..core.graph.intersection import Member
+from ..core.graph.joint import Fusion
+from ..core.graph.measured import distance_space, metric_space
+from ..core.graph.space import Space, concatenate, label_space
+from ..core.graph.weights import NOISE_STRUCTURE, ViewWeights, weigh
+from ..core.neighbors.search import Metric
 from .build import PRECOMPUTED, Recipe, count_others, fuzzy_result, storable_options
 
 
@@ -48,7 +48,7 @@ class JointRecipe:
     weights: list[float] | None = None
 
     @classmethod
-    def recorded(cls, stored: StoredGraph) -> "JointRecipe":
+    def recorded(cls, stored: StoredGraph) -> JointRecipe:
         """Return what `uns` says of a joint graph."""
         own = stored.own or {}
         table = own["views"]
@@ -92,10 +92,10 @@ class Joint:
     spaces: list[Space]
     weights: list[float]
     anchor: int
-    evidence: Evidence | None = None
+    evidence: ViewWeights | None = None
 
     @classmethod
-    def weighed(cls, data: Any, recipe: JointRecipe, changes: Changes, workers: Workers) -> "Joint":
+    def weighed(cls, data: Any, recipe: JointRecipe, changes: Changes, workers: Workers) -> Joint:
         """Read the views and weigh them. A PCA that this needs goes into `changes`."""
         sources = read_sources(data, recipe, changes, workers)
         if recipe.weights and not any(
@@ -111,7 +111,7 @@ class Joint:
         return cls(recipe, sources, spaces, evidence.weights, evidence.anchor, evidence)
 
     @classmethod
-    def recorded(cls, data: Any, stored: StoredGraph, workers: Workers) -> "Joint":
+    def recorded(cls, data: Any, stored: StoredGraph, workers: Workers) -> Joint:
         """Return the views of a stored graph as they are now, under the weights that it was built with."""
         recipe, own = JointRecipe.recorded(stored), stored.own or {}
         recipe.check_readable(data, stored)
@@ -144,8 +144,8 @@ class Joint:
         exact, is_learned = self.recipe.whole.transformer == "sklearn", self.recipe.weights is None
         return Fusion(members, self.recipe.combine, exact, protects_rare=is_learned)
 
-    def query(self, matrices: Sequence[Any], k: int, workers: Workers) -> Neighbours:
-        """Return the joint neighbours of new cells. No cell's result depends on the others.
+    def query(self, matrices: Sequence[Any], k: int, workers: Workers) -> Neighbors:
+        """Return the joint neighbors of new cells. No cell's result depends on the others.
 
         `matrices` has for each view None, or a matrix in which a cell that lacks the view is all NaN.
         """
@@ -153,13 +153,13 @@ class Joint:
         placed = [_place(member.space, matrices[member.number], n_new, workers) for member in self.fusion.members]
         if not (has_view := np.logical_or.reduce([space.present for space in placed])).all():
             raise ValueError(f"Row {has_view.argmin()} of the new cells has none of the views. Remove such cells.")
-        return self.fusion.neighbours(k, workers, placed)
+        return self.fusion.neighbors(k, workers, placed)
 
     def graph(self, k: int, workers: Workers) -> GraphResult:
         """Return the cells' own graph."""
-        return fuzzy_result(self.fusion.neighbours(k, workers), self.recipe.whole, workers)
+        return fuzzy_result(self.fusion.neighbors(k, workers), self.recipe.whole, workers)
 
-    def subset(self, cells: Ints, workers: Workers) -> "Joint":
+    def subset(self, cells: Ints, workers: Workers) -> Joint:
         """Return the views of some cells alone, under the same weights."""
         sources = [source.subset(cells) for source in self.sources]
         used = [view for view, source in enumerate(sources) if source.present.sum() > 1 or view == self.anchor]
@@ -224,7 +224,7 @@ def build_joint(data: Any, recipe: JointRecipe, changes: Changes, workers: Worke
     """Read, weigh and search the views."""
     k = count_others(recipe.whole.n_neighbors, data.n_obs)
     joint = Joint.weighed(data, recipe, changes, workers)
-    sources, evidence = joint.sources, cast("Evidence", joint.evidence)
+    sources, evidence = joint.sources, cast("ViewWeights", joint.evidence)
     result = joint.graph(k, workers)
     pairs = list(zip(sources, recipe.views, strict=True))
     whole_reps = {s.name: view.n_pcs for s, view in pairs if s.kind == "coordinates" and s.present.all()}
@@ -240,7 +240,7 @@ def build_joint(data: Any, recipe: JointRecipe, changes: Changes, workers: Worke
     return replace(result, agreement=evidence.cell_agreement), joint
 
 
-def _table(joint: Joint, evidence: Evidence, workers: Workers) -> dict[str, Any]:
+def _table(joint: Joint, evidence: ViewWeights, workers: Workers) -> dict[str, Any]:
     """Return a column per property and a row per view: names may hold slashes, which keys in a file may not."""
     sources, views = joint.sources, joint.recipe.views
     return {
@@ -308,7 +308,7 @@ def _pairing(sources: list[Source], distances: Any, workers: Workers) -> str:
     return fingerprint(np.hstack(columns), workers)
 
 
-def _warn_of_dropped(sources: list[Source], evidence: Evidence) -> None:
+def _warn_of_dropped(sources: list[Source], evidence: ViewWeights) -> None:
     first = next(view for view, source in enumerate(sources) if source.kind != "labels")
     if first != evidence.anchor and evidence.weights[first] > 0:
         warn(
@@ -325,7 +325,7 @@ def _warn_of_dropped(sources: list[Source], evidence: Evidence) -> None:
                 else "Its measurement may have failed; if not, check that its rows belong to the same cells."
             )
             warn(
-                f"`{source.slot}` is left out of the graph: cells that are neighbours in "
+                f"`{source.slot}` is left out of the graph: cells that are neighbors in "
                 f"`{sources[evidence.anchor].slot}` are no closer in it than any others "
                 f"(agreement {evidence.agreement[view]:.2f}). {cause} To use it anyway, pass `weights`."
             )

@@ -10,7 +10,7 @@ import pandas as pd
 from .._slots.changes import Changes
 from .._slots.names import read_column
 from ..core.arrays import Array
-from ..core.mapping.labels import Annotation, Categories, Numbers
+from ..core.transform.labels import Annotation, Categories, Numbers
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from anndata import AnnData
 from .._slots.changes import Changes
 from .._slots.graphs import DEFAULT_KEY
 from ..core.arrays import Floats, Ints
-from ..core.mapping.place import Placer
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.transform.place import Placer
 from .blocks import Stream
 from .mapping import map_cells
 from .recipes import recorded_graph

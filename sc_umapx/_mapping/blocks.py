@@ -11,8 +11,8 @@ from scipy import sparse
 from .._slots.matrices import as_matrix, magnitude
 from .._slots.modalities import align_rows, positions_in
 from ..core.arrays import Array
-from ..core.search.nearest import Matrix
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.neighbors.search import Matrix
 
 Result = TypeVar("Result")
 Task = Callable[[list[Matrix], Workers], Result]
@@ -36,7 +36,7 @@ class Stream:
     may_lack: bool = False  # whether a row of NaN is a cell that lacks this view
 
     @classmethod
-    def of(cls, values: Any, slot: str) -> "Stream":
+    def of(cls, values: Any, slot: str) -> Stream:
         """Take whatever a slot holds, reading nothing that is stored elsewhere."""
         is_stored = is_dask(values) or hasattr(values, "backend") or hasattr(values, "chunks")
         return cls(values if is_stored and len(values.shape) == 2 else as_matrix(values, slot), slot)
@@ -92,7 +92,9 @@ def spaced(n_cells: int, count: int) -> Array:
     return np.arange(0, n_cells, max(1, -(-n_cells // count)))
 
 
-def over_blocks(task: Task[Result], streams: Sequence[Stream], stage: str, workers: Workers) -> list[Result]:
+def over_blocks[Result](
+    task: Task[Result], streams: Sequence[Stream], stage: str, workers: Workers
+) -> list[Result]:
     """Return `task(matrices, workers)` for consecutive blocks of the cells. For Dask, `task` is pickled."""
     n_cells, width = streams[0].n_cells, sum(stream.values.shape[1] for stream in streams)
     step = min(max(1, BLOCK_VALUES // width), MAX_BLOCK_ROWS)
@@ -110,7 +112,7 @@ def over_blocks(task: Task[Result], streams: Sequence[Stream], stage: str, worke
     return results
 
 
-def _on_dask(task: Task[Result], streams: Sequence[Stream], spans: list[range], step: int) -> list[Result]:
+def _on_dask[Result](task: Task[Result], streams: Sequence[Stream], spans: list[range], step: int) -> list[Result]:
     import dask
     import dask.array as da
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Array
-from ..core.mapping.search import dense
-from ..core.search.nearest import Matrix
+from ..core.neighbors.search import Matrix
+from ..core.transform.search import dense
 
 N_SAMPLED_CELLS = 512
 # A typical query cell may lie this factor outside the range of the reference's cells. Depth of

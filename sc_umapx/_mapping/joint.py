@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._graph.joint import Joint
-from ..core.arrays import Array, Ints, Neighbours, stable_order
-from ..core.mapping.mapper import Mapped, Mapper, Sample, Target
-from ..core.mapping.misfit import Misfit, measure
-from ..core.mapping.search import Views, dense
-from ..core.search.nearest import Matrix
-from ..core.workers import Workers
+from ..core.arrays import Array, Ints, Neighbors, stable_order
+from ..core.backend.workers import Workers
+from ..core.neighbors.search import Matrix
+from ..core.transform.mapper import Mapped, Mapper, Sample, Target
+from ..core.transform.residuals import Residuals, measure
+from ..core.transform.search import Views, dense
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,12 @@ class JointSearch:
     numbers: tuple[int, ...]
     k: int
 
-    def nearest(self, views: Views, workers: Workers) -> Neighbours:
+    def nearest(self, views: Views, workers: Workers) -> Neighbors:
         """Return each row's nearest reference cells, by the rule that built the reference's graph."""
         given = dict(zip(self.numbers, map(dense, views), strict=True))
         return self.joint.query([given.get(number) for number in range(len(self.joint.spaces))], self.k, workers)
 
-    def assess(self, views: Views, found: Neighbours) -> tuple[Misfit, Neighbours]:
+    def assess(self, views: Views, found: Neighbors) -> tuple[Residuals, Neighbors]:
         """Put the weighted views side by side, and keep the ranks: the joint rule has its own way with hubs."""
         weights = [self.joint.weights[number] for number in self.numbers]
         parts = [
@@ -36,15 +36,15 @@ class JointSearch:
         ]
         offsets = np.hstack([part.offsets[:, : part.n_features] * weight for part, weight in parts])
         ways = np.hstack([part.ways[:, : part.n_features] * (weight * weight) for part, weight in parts])
-        return Misfit.padded(offsets, ways), found
+        return Residuals.padded(offsets, ways), found
 
-    def _misfit_in(self, number: int, view: Matrix, neighbours: Ints) -> Misfit:
+    def _misfit_in(self, number: int, view: Matrix, neighbors: Ints) -> Residuals:
         space = self.joint.spaces[number]
-        has_view = space.present[neighbours]
-        # A neighbour that lacks the view is replaced by the nearest that has it.
-        nearest = np.take_along_axis(neighbours, has_view.argmax(axis=1)[:, None], axis=1)
+        has_view = space.present[neighbors]
+        # A neighbor that lacks the view is replaced by the nearest that has it.
+        nearest = np.take_along_axis(neighbors, has_view.argmax(axis=1)[:, None], axis=1)
         points = space.project(dense(view), Workers())
-        misfit = measure(points, space.points, np.where(has_view, neighbours, nearest), space.n_features)[0]
+        misfit = measure(points, space.points, np.where(has_view, neighbors, nearest), space.n_features)[0]
         is_lost = ~has_view.any(axis=1)
         misfit.offsets[is_lost] = misfit.ways[is_lost] = 0
         return misfit

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ..core.arrays import Floats, Ints
-from ..core.fusion.space import sample_of
-from ..core.mapping.labels import Annotation
-from ..core.mapping.mapper import N_CALIBRATION_CELLS, Mapped, Mapper, OutOfReachError, Sample, Target
-from ..core.mapping.place import Placer
-from ..core.mapping.search import search_of
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.graph.space import sample_of
+from ..core.transform.labels import Annotation
+from ..core.transform.mapper import N_CALIBRATION_CELLS, Mapped, Mapper, OutOfReachError, Sample, Target
+from ..core.transform.place import Placer
+from ..core.transform.search import search_of
 from .blocks import Stream, over_blocks
 from .joint import JointMapper, has_values
 from .reference import Views

@@ -15,10 +15,10 @@ from .._runtime import warn
 from .._slots.matrices import as_matrix
 from .._slots.views import PCA_KEYS, has_x, slot_of
 from ..core.arrays import Array, Floats
+from ..core.backend.workers import Workers
 from ..core.linalg import matmul
-from ..core.mapping.search import dense
-from ..core.search.nearest import Matrix
-from ..core.workers import Workers
+from ..core.neighbors.search import Matrix
+from ..core.transform.search import dense
 from .blocks import Stream, over_blocks, spaced
 from .features import N_SAMPLED_CELLS, positions_of, scale_mismatch
 
@@ -50,7 +50,7 @@ class Projection:
         )
         return np.concatenate(parts) - self.offset
 
-    def on(self, is_shared: Array, means: Array) -> "Projection":
+    def on(self, is_shared: Array, means: Array) -> Projection:
         """Return the projection for cells with only some genes. The others count as the reference's mean."""
         absent = (means[~is_shared, None] * self.loadings[~is_shared]).sum(axis=0).astype(np.float32)
         return Projection(

@@ -13,7 +13,7 @@ from .._slots.modalities import is_mudata, modality_names, part_of, split_name
 from .._slots.names import choices
 from .._slots.views import PCA_KEYS, View, has_x
 from ..core.arrays import Array
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
 from .blocks import Stream, aligned
 from .features import N_SAMPLED_CELLS, positions_of, scale_mismatch
 from .projection import loadings_key, pca_record, project

@@ -11,7 +11,7 @@ from .._graph.joint import JointRecipe, ViewRecipe, is_joint
 from .._slots.graphs import DEFAULT_KEY, StoredGraph, find_graph
 from .._slots.modalities import is_mudata, modality_names, part_of, split_name
 from .._slots.views import default_rep
-from ..core.search.nearest import Metric
+from ..core.neighbors.search import Metric
 
 
 def graph_keys(data: Any) -> list[str]:

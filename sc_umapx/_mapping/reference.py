@@ -17,12 +17,12 @@ from .._slots.names import basis_key, read_basis
 from .._slots.spaces import read_geometry
 from .._slots.views import has_view, read_view
 from ..core.arrays import Array
+from ..core.backend.workers import Workers
 from ..core.fingerprint import fingerprint
 from ..core.layout.curve import fit_curve
 from ..core.layout.options import LayoutOptions
-from ..core.mapping.place import Placer
-from ..core.search.nearest import Matrix
-from ..core.workers import Workers
+from ..core.neighbors.search import Matrix
+from ..core.transform.place import Placer
 from .recipes import graph_keys, recipe_of, recorded_graph
 from .sketch import stored_sketch
 

@@ -15,10 +15,10 @@ from .._slots.graphs import DEFAULT_KEY, write_graph
 from .._slots.modalities import is_mudata, modality_names, part_of, split_name
 from .._slots.views import has_view, slot_of
 from ..core.arrays import Array, Ints
-from ..core.fusion.space import sample_of
-from ..core.mapping.search import dense
-from ..core.mapping.sketch import N_PILOTS, Remoteness, draw, tails
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.graph.space import sample_of
+from ..core.transform.search import dense
+from ..core.transform.sketch import N_PILOTS, OutlierScore, draw, tails
 from .blocks import Stream, aligned, over_blocks
 from .recipes import full_name, recipe_of, recorded_graph
 
@@ -74,7 +74,7 @@ def choose_cells(
         pilots = dense(stream.rows(sample_of(np.arange(n_cells, dtype=np.int32), n_pilots)))
         if not len(pilots := pilots[~np.isnan(pilots[:, 0])]):
             raise ValueError(f"Hardly any cell has `{stream.slot}`. Leave it out of `use_rep`.")
-        models.append(Remoteness.fit(pilots, view.metric.name, size, workers))
+        models.append(OutlierScore.fit(pilots, view.metric.name, size, workers))
     found = over_blocks(partial(tails, models), list(streams.values()), "sketch", workers)
     return draw(np.concatenate(found), size, seed)
 

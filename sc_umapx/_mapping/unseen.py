@@ -35,7 +35,7 @@ def as_unseen(reference: Any, name: str, cells: Ints) -> Floats | None:
     order = np.argsort(cells, kind="stable")
     try:
         projection, seen, _ = recover(part, key, cells[order])
-    except (KeyError, ValueError):  # a query with its own scores does not need the reference's `X`
+    except KeyError, ValueError:  # a query with its own scores does not need the reference's `X`
         return None
     unseen = scores[cells].astype(np.float32)
     centred = seen - seen.mean(axis=0, dtype=np.float64).astype(np.float32)

@@ -13,9 +13,9 @@ from .._slots.matrices import check_finite
 from .._slots.names import basis_key, read_basis
 from .._slots.spaces import read_geometry
 from ..core.arrays import Array
-from ..core.geometry import Geometry
-from ..core.scores.rulers import Curved, Ruler, Straight
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.layout.geometry import Geometry
+from ..core.neighbors.distances import Curved, Distances, EuclideanDistances
 
 MIN_CELLS = 3
 
@@ -69,8 +69,8 @@ class Embedding:
         """The key without scanpy's prefix."""
         return self.key.removeprefix("X_")
 
-    def ruler(self, workers: Workers) -> Ruler:
+    def ruler(self, workers: Workers) -> Distances:
         """Return its distances, in its own space."""
         if self.geometry.is_euclidean:
-            return Straight.of(self.positions, "euclidean", workers)
+            return EuclideanDistances.of(self.positions, "euclidean", workers)
         return Curved(self.positions, self.geometry)

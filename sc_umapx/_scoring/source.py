@@ -16,9 +16,9 @@ from .._slots.matrices import check_finite, magnitude
 from .._slots.modalities import is_mudata, modality_names
 from .._slots.views import View, default_rep, read_view
 from ..core.arrays import Ints
-from ..core.scores.rulers import Ruler, ruler_for
-from ..core.search.nearest import Matrix, Metric, euclidean_rows
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.neighbors.distances import Distances, ruler_for
+from ..core.neighbors.search import Matrix, Metric, euclidean_rows
 from .embedding import Embedding
 
 BASELINE = "PCA (2-D)"
@@ -33,7 +33,7 @@ class Source:
     matrix: Matrix
     recipe: Recipe
 
-    def ruler(self, workers: Workers) -> Ruler:
+    def ruler(self, workers: Workers) -> Distances:
         """Return the distances between the rows."""
         metric = self.recipe.metric
         if isinstance(metric.function, str) and not metric.is_tuned:
@@ -58,7 +58,7 @@ class Source:
         with np.errstate(invalid="ignore"):  # identical cells have no variance to explain
             return Embedding(BASELINE, BASELINE, PCA(2, random_state=0).fit_transform(rows))
 
-    def of(self, cells: Ints) -> "Source":
+    def of(self, cells: Ints) -> Source:
         """Return some of the cells, in that order."""
         return replace(self, matrix=self.matrix[cells])
 
@@ -81,7 +81,7 @@ class JointSource(Source):
     cells: Ints | None = None
 
     @classmethod
-    def from_joint(cls, joint: Joint) -> "JointSource":
+    def from_joint(cls, joint: Joint) -> JointSource:
         """Take the weighted views of all cells."""
         matrix = joint.coordinates(labels=False)
         is_complete = ~np.isnan(matrix).any(axis=0)
@@ -91,7 +91,7 @@ class JointSource(Source):
             joint,
         )
 
-    def ruler(self, workers: Workers) -> Ruler:
+    def ruler(self, workers: Workers) -> Distances:
         """Return the distances in the complete views. Filling in the others would invent distances."""
         used = [view for view, weight in zip(self.joint.sources, self.joint.weights, strict=True) if weight > 0]
         partial = ", ".join(f"`{view.slot}`" for view in used if view.kind != "labels" and not view.present.all())
@@ -101,7 +101,7 @@ class JointSource(Source):
             warn(f"Some cells lack {partial}, so the scores are those against the other views.")
         return super().ruler(workers)
 
-    def of(self, cells: Ints) -> "JointSource":
+    def of(self, cells: Ints) -> JointSource:
         """Return some of all the cells, in that order."""
         return replace(self, matrix=self.matrix[cells], cells=cells)
 
@@ -126,7 +126,7 @@ def read_source(
             raise KeyError(f"There is no graph under `uns[{key!r}]`. Set `neighbors_key` or `use_rep`.")
         use_rep = modality_names(data) if is_mudata(data) else None
     if use_rep is not None:
-        # The stored graph's size of neighbourhood stays, for those who search again.
+        # The stored graph's size of neighborhood stays, for those who search again.
         recipe = Recipe(Recipe.recorded(stored).n_neighbors) if stored else Recipe()
         return _named(data, use_rep, replace(recipe, metric=Metric(metric or "euclidean")), workers)
     if stored and is_joint(stored):

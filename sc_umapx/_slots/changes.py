@@ -36,7 +36,7 @@ def check_writable(adata: Any, *, copy: bool, min_cells: int = 2) -> None:
         problem = "A view of a backed AnnData is read-only" if adata.is_view else "A backed AnnData has no copy"
         raise ValueError(f"{problem}. Load it with `.to_memory()`, or leave `X` on disk with {WITHOUT_X}.")
     if adata.n_obs < min_cells:
-        raise ValueError(f"Neighbours need at least {min_cells} cells, and `n_obs` is {adata.n_obs}.")
+        raise ValueError(f"Neighbors need at least {min_cells} cells, and `n_obs` is {adata.n_obs}.")
 
 
 @dataclass
@@ -47,12 +47,12 @@ class Changes:
     """
 
     values: dict[tuple[str, str], Any] = field(default_factory=dict)
-    modalities: dict[str, "Changes"] = field(default_factory=dict)
+    modalities: dict[str, Changes] = field(default_factory=dict)
 
     def __setitem__(self, slot: tuple[str, str], value: Any) -> None:
         self.values[slot] = value
 
-    def within(self, modality: str | None) -> "Changes":
+    def within(self, modality: str | None) -> Changes:
         """Return the changes to one modality of a MuData, which are committed with these."""
         return self if modality is None else self.modalities.setdefault(modality, Changes())
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from .._runtime import warn
 from ..core.arrays import Array, Floats
+from ..core.backend.workers import Workers
 from ..core.layout.start import NamedStart
-from ..core.workers import Workers
 from .changes import FORMAT_VERSION, OWN_KEY, Changes, check_key, free_key
 from .matrices import as_matrix, check_finite
 
@@ -26,7 +26,7 @@ class EmbeddingKeys:
     uns: str
 
     @classmethod
-    def of(cls, adata: AnnData, key: str | None) -> "EmbeddingKeys":
+    def of(cls, adata: AnnData, key: str | None) -> EmbeddingKeys:
         """Return scanpy's keys, unless the one in `uns` belongs to another result, such as the graph."""
         check_key("key_added", key)
         uns_key = "umap" if key in {None, "X_umap"} else str(key)
@@ -68,12 +68,12 @@ def read_start(
     name = "multilevel" if init_pos is None else init_pos
     slot = "init_pos"
     if isinstance(name, str):
-        if name in get_args(NamedStart):
+        if name in get_args(NamedStart.__value__):
             return name  # type: ignore[return-value]
         if name == "paga" and name not in adata.obsm:
             return _paga_start(adata, n_components, seed)
         if name not in adata.obsm:
-            choices = [*get_args(NamedStart), "paga", *adata.obsm]
+            choices = [*get_args(NamedStart.__value__), "paga", *adata.obsm]
             raise KeyError(f"`obsm[{name!r}]` is missing. Set `init_pos` to one of {choices}.")
         slot, init_pos = f"obsm[{name!r}]", adata.obsm[name]
     positions = as_matrix(init_pos, slot)

@@ -1,4 +1,4 @@
-"""Neighbour graphs in `uns` and `obsp`, as scanpy and its readers expect them."""
+"""Neighbor graphs in `uns` and `obsp`, as scanpy and its readers expect them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ..core.arrays import Floats, Graph, Neighbours
-from ..core.audit import audit
-from ..core.search import rows
-from ..core.symmetric import symmetrise
-from ..core.workers import Workers
+from ..core.arrays import Floats, Graph, Neighbors
+from ..core.backend.workers import Workers
+from ..core.graph.audit import audit
+from ..core.graph.symmetric import symmetrise
+from ..core.neighbors import top_k as rows
 from .changes import FORMAT_VERSION, OWN_KEY, Changes, check_key, free_key, own_record
 from .embeddings import is_embedding_record
 from .matrices import as_csr, as_matrix
@@ -148,11 +148,11 @@ def as_distances(value: Any, slot: str, n_cells: int, *, may_lack: bool = False)
     if may_lack and not sparse.issparse(matrix) and not (present := ~np.isnan(matrix).all(axis=1)).all():
         values = matrix[np.ix_(present, present)]
     if not values.min(initial=0) >= -1e-6:  # 1 - cos rounds to just below zero
-        raise ValueError(f"`{slot}` has negative or NaN distances. Use `inf` for pairs that cannot be neighbours.")
+        raise ValueError(f"`{slot}` has negative or NaN distances. Use `inf` for pairs that cannot be neighbors.")
     return matrix
 
 
-def as_neighbours(value: Any, slot: str, n_cells: int, k: int, workers: Workers) -> Neighbours:
+def as_neighbors(value: Any, slot: str, n_cells: int, k: int, workers: Workers) -> Neighbors:
     """Return up to `k` nearest by a full matrix of distances, or by a sparse one's stored entries."""
     matrix = as_distances(value, slot, n_cells)
     if sparse.issparse(matrix):
@@ -161,9 +161,9 @@ def as_neighbours(value: Any, slot: str, n_cells: int, k: int, workers: Workers)
         found = rows.from_blocks(matrix.__getitem__, n_cells, k, workers)
     if len(alone := np.flatnonzero(found.indices[:, 0] < 0)):
         raise ValueError(
-            f"`{slot}` gives {len(alone)} cells no neighbour, first row {alone[0]}. Remove those cells."
+            f"`{slot}` gives {len(alone)} cells no neighbor, first row {alone[0]}. Remove those cells."
         )
     width = int((found.indices >= 0).any(axis=0).sum())
-    return Neighbours(
+    return Neighbors(
         np.ascontiguousarray(found.indices[:, :width]), np.ascontiguousarray(found.distances[:, :width])
     )

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from .._runtime import check_memory
 from ..core.arrays import Array
-from ..core.search.nearest import Matrix
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.neighbors.search import Matrix
 
 # Distances are stored as float32.
 MIN_MAGNITUDE, MAX_MAGNITUDE = 1e-35, 1e35

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from ..core.arrays import Array
-from ..core.search.nearest import Matrix
+from ..core.neighbors.search import Matrix
 
 RNA_NAMES = ("rna", "gex", "gene expression")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._runtime import check_memory
-from ..core.search.nearest import Matrix
+from ..core.neighbors.search import Matrix
 from .matrices import as_matrix
 from .modalities import is_mudata, part_of, split_name
 from .views import has_x, read_view

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..core.arrays import Array
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
 from .changes import Changes
 from .graphs import as_distances
 from .matrices import check_finite, magnitude
@@ -28,7 +28,7 @@ class Source:
     values: Any
     present: Array
 
-    def subset(self, cells: Array) -> "Source":
+    def subset(self, cells: Array) -> Source:
         """Return the view of some cells alone."""
         values = self.values[cells][:, cells] if self.kind == "distances" else self.values[cells]
         return replace(self, values=values, present=self.present[cells])

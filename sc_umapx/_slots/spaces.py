@@ -9,10 +9,10 @@ from anndata import AnnData
 from scipy import sparse
 
 from ..core.arrays import Array, Floats, Graph
-from ..core.geometry import Geometry, OutputMetric
+from ..core.backend.workers import Workers
 from ..core.layout.density import log_radii
+from ..core.layout.geometry import Geometry, OutputMetric
 from ..core.layout.options import LayoutOptions
-from ..core.workers import Workers
 from .changes import own_record
 from .embeddings import EmbeddingKeys
 from .graphs import obsp_keys
@@ -40,7 +40,7 @@ def read_geometry(adata: AnnData, obsm_key: str) -> Geometry:
     if own is None or "scale" not in own:
         return Geometry()
     name = adata.uns[uns_key]["params"].get("output_metric")
-    if name not in get_args(OutputMetric):
+    if name not in get_args(OutputMetric.__value__):
         raise ValueError(f"`uns[{uns_key!r}]` names an unknown `output_metric`, {name!r}. Run `tl.umap` again.")
     return Geometry(name, float(own["scale"]))
 
@@ -75,7 +75,7 @@ def read_radii(distances: Any, neighbors_key: str, workers: Workers) -> Floats:
     """Return densMAP's `log_radii` from a graph's stored distances."""
     if not sparse.issparse(distances):
         raise ValueError(
-            f"`densmap` needs each cell's distances to its neighbours, and the graph {neighbors_key!r} has no "
+            f"`densmap` needs each cell's distances to its neighbors, and the graph {neighbors_key!r} has no "
             "sparse matrix of them in `obsp`. Run `pp.neighbors`, and pass its key as `neighbors_key`."
         )
     slot = f"obsp[{obsp_keys(neighbors_key)[1]!r}]"

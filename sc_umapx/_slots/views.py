@@ -7,8 +7,8 @@ from typing import Any
 from anndata import AnnData
 
 from .._runtime import warn
-from ..core.search.nearest import Matrix
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.neighbors.search import Matrix
 from .changes import Changes
 from .matrices import as_matrix, check_finite
 from .modalities import align_rows, is_mudata, modality_names, positions_in, split_name

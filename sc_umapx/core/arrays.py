@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-Array = NDArray[Any]
-Floats = NDArray[np.float32]
-Ints = NDArray[np.int32]
-Offsets = NDArray[np.int64]
-Scalar = Any  # a number in a kernel, whose width and sign are chosen for speed
+type Array = NDArray[Any]
+type Floats = NDArray[np.float32]
+type Ints = NDArray[np.int32]
+type Offsets = NDArray[np.int64]
+type Scalar = Any  # a number in a kernel, whose width and sign are chosen for speed
 
 CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Neighbours:
+class Neighbors:
     """Each cell's nearest other cells, nearest first. Short rows end in index -1, distance inf."""
 
     indices: Ints
@@ -44,7 +44,7 @@ class Graph(NamedTuple):
         return np.repeat(np.arange(self.n_nodes, dtype=np.int32), np.diff(self.indptr))
 
     @classmethod
-    def from_csr(cls, matrix: Any) -> "Graph":
+    def from_csr(cls, matrix: Any) -> Graph:
         """Take a scipy matrix's arrays, copying only those of another type."""
         parts = zip((matrix.indptr, matrix.indices, matrix.data), (np.int64, np.int32, np.float32), strict=True)
         return cls(*(np.require(part, dtype, ["C", "W", "E"]) for part, dtype in parts))
@@ -94,7 +94,7 @@ class Groups(NamedTuple):
     members: Ints
 
     @classmethod
-    def from_labels(cls, labels: Ints, n_groups: int) -> "Groups":
+    def from_labels(cls, labels: Ints, n_groups: int) -> Groups:
         """Group the positions of `labels` by their value."""
         return cls(offsets(np.bincount(labels, minlength=n_groups)), stable_order(labels))
 
@@ -107,7 +107,7 @@ class Groups(NamedTuple):
         """Return one group's members."""
         return self.members[self.starts[group] : self.starts[group + 1]]
 
-    def cut(self, max_size: int) -> tuple["Groups", Ints]:
+    def cut(self, max_size: int) -> tuple[Groups, Ints]:
         """Return the groups cut to at most `max_size` and without empty ones, and where each came from."""
         n_pieces = -(-np.diff(self.starts) // max_size)
         origins = np.repeat(np.arange(self.n_groups, dtype=np.int32), n_pieces)

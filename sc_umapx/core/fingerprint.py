@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from .arrays import Array
-from .jit import kernel
-from .workers import Workers
+from .backend.jit import kernel
+from .backend.workers import Workers
 
 BLOCK_VALUES = 1 << 18
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from . import simd
 from .arrays import Array, Floats, Groups, Ints, Scalar, round_up
-from .jit import inline, kernel
-from .simd import LANES
+from .backend import simd
+from .backend.jit import inline, kernel
+from .backend.simd import LANES
 
 TILE = 2 * LANES
 # Squarings of the covariance: 2**7 power steps part any two axes whose variances differ by 5%.

@@ -8,7 +8,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 SHARED = """\
 n_neighbors
-    The number of other cells in a neighbourhood, as in scikit-learn, up to 1,000. Lowered, with a
+    The number of other cells in a neighborhood, as in scikit-learn, up to 1,000. Lowered, with a
     warning, to under half of the cells.
 use_rep, metric
     The coordinates to score against, and their distance. Several are weighed as in
@@ -17,7 +17,7 @@ use_rep, metric
 neighbors_key
     That graph. By default the one that the embedding was made from, or else `"neighbors"`.
 n_samples
-    The number of cells whose neighbourhoods are scored, each against all cells. By default all of
+    The number of cells whose neighborhoods are scored, each against all cells. By default all of
     up to 20,000, and 2,048 of more.
 random_state
     The seed of the samples.
@@ -26,7 +26,7 @@ n_jobs
 """
 
 
-def with_shared_parameters(function: Function) -> Function:
+def with_shared_parameters[Function: Callable[..., Any]](function: Function) -> Function:
     """Put SHARED in the place of a docstring's line `{shared}`."""
     lines = (function.__doc__ or "").split("\n")
     function.__doc__ = "\n".join(

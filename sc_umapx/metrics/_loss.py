@@ -3,10 +3,10 @@ from anndata import AnnData
 from .._runtime import Seed, real_numbers, resolve_seed, working
 from .._scoring.embedding import Embedding
 from .._slots.graphs import as_connectivities, find_graph
+from ..core.backend.workers import Workers
 from ..core.layout.options import LayoutOptions
 from ..core.scores import loss
 from ..core.scores.estimate import MAX_EXACT_CELLS, Estimate
-from ..core.workers import Workers
 
 
 def cross_entropy(

@@ -10,9 +10,9 @@ from .._runtime import Seed, resolve_seed, whole_number, working
 from .._scoring.embedding import MIN_CELLS, Embedding
 from .._scoring.source import MetricArgument, RepArgument, Source, read_source
 from .._slots.matrices import as_matrix, check_finite
+from ..core.backend.workers import Workers
 from ..core.scores.distant import Triplets, procrustes_correlation
 from ..core.scores.estimate import pearson
-from ..core.workers import Workers
 from ..tl._rerun import lay_out, recorded_arguments
 
 

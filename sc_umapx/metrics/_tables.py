@@ -26,7 +26,7 @@ def quality(
     random_state: Seed = 0,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Score what an embedding keeps of the data: neighbours, distances and density.
+    """Score what an embedding keeps of the data: neighbors, distances and density.
 
     Parameters
     ----------
@@ -46,15 +46,15 @@ def quality(
     `trustworthiness`, `continuity`
         See :func:`trustworthiness` and :func:`continuity`.
     `neighbor_recall`
-        The share of a cell's neighbours in the embedding that are its neighbours in the data.
+        The share of a cell's neighbors in the embedding that are its neighbors in the data.
     `triplet_accuracy`
         How often the nearer of two random cells to a third is the same on both sides. Chance is 0.5.
     `distance_correlation`, `distance_rank_correlation`
         Pearson's and Spearman's correlation of the distances of random pairs.
     `density_correlation`
-        Pearson's correlation of the log of the mean squared distance to a cell's neighbours.
+        Pearson's correlation of the log of the mean squared distance to a cell's neighbors.
     `label_purity`
-        With `label_key`, the share of neighbours in the embedding that have the cell's label.
+        With `label_key`, the share of neighbors in the embedding that have the cell's label.
     `batch_mixing`
         With `batch_key`, the share of those from other batches, over what shuffled batches would give.
     `cross_entropy`

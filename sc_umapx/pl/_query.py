@@ -16,8 +16,8 @@ TOTAL_AREA, MAX_DOT = 120_000, 40
 
 
 def query(
-    query: "AnnData | MuData",
-    reference: "AnnData | MuData",
+    query: AnnData | MuData,
+    reference: AnnData | MuData,
     color: str | Sequence[str] | None = None,
     *,
     basis: str = "umap",

@@ -8,7 +8,7 @@ import numpy as np
 from .._slots.names import basis_key, read_basis
 from .._slots.spaces import read_geometry
 from ..core.arrays import Array
-from ..core.geometry import TURN
+from ..core.layout.geometry import TURN
 from ._common import Axes, color_values, draw, finish, panels
 
 Color = str | Sequence[str] | None

@@ -16,8 +16,8 @@ from .._slots.embeddings import EmbeddingKeys
 from .._slots.graphs import DEFAULT_KEY, StoredGraph, find_graph
 from .._slots.names import basis_key, read_basis, read_column
 from ..core.arrays import Array
+from ..core.backend.workers import Workers
 from ..core.linalg import best_rotation
-from ..core.workers import Workers
 from ..pp import neighbors
 from ..tl import umap
 from ._common import Axes, color_values, draw, finish, panels

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,18 +12,18 @@ from .._graph.joint import ViewRecipe
 from .._runtime import real_numbers, whole_number
 from .._slots.modalities import is_mudata, modality_names, split_name
 from .._slots.views import PCA_KEYS
-from ..core.fusion.sets import Combine
-from ..core.fuzzy import Calibration
-from ..core.search.nearest import Metric
+from ..core.graph.coalesce import Combine
+from ..core.graph.fuzzy import Calibration
+from ..core.neighbors.search import Metric
 
 Value = TypeVar("Value")
-PerView: TypeAlias = Value | Sequence[Value] | Mapping[str, Value]
+type PerView[Value] = Value | Sequence[Value] | Mapping[str, Value]
 LISTS = (list, tuple, np.ndarray, pd.Index)
 
 
 def check_combine(combine: Any) -> None:
     """Refuse an unknown way to combine."""
-    if combine not in get_args(Combine):
+    if combine not in get_args(Combine.__value__):
         raise ValueError(f"`combine` must be 'intersection' or 'union', not {combine!r}.")
 
 

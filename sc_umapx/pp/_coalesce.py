@@ -8,7 +8,7 @@ from .._runtime import real_numbers, whole_number, working
 from .._slots.changes import Changes, check_writable
 from .._slots.graphs import reserve_graph_key, write_graph
 from .._slots.modalities import is_mudata, modality_names
-from ..core.fusion.sets import Combine
+from ..core.graph.coalesce import Combine
 from ._arguments import check_combine, checked_weights, listed_names
 
 
@@ -24,7 +24,7 @@ def coalesce(
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Merge finished neighbour graphs by fuzzy intersection or union, and reset local connectivity.
+    """Merge finished neighbor graphs by fuzzy intersection or union, and reset local connectivity.
 
     This is for graphs that have no coordinates behind them, such as batch-corrected ones. Where there
     are coordinates, :func:`~sc_umapx.pp.neighbors` with several views gives a better graph, because it

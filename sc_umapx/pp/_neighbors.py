@@ -11,8 +11,8 @@ from .._runtime import Seed, resolve_seed, whole_number, working
 from .._slots.changes import Changes, check_writable
 from .._slots.graphs import GraphResult, read_distances, reserve_graph_key, write_graph
 from .._slots.views import name_reps
-from ..core.fusion.sets import Combine
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
+from ..core.graph.coalesce import Combine
 from ._arguments import PerView, check_combine, checked_weights, view_names, view_recipes, whole_calibration
 
 
@@ -39,7 +39,7 @@ def neighbors(
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Find each cell's nearest neighbours, and turn them into UMAP's fuzzy graph.
+    """Find each cell's nearest neighbors, and turn them into UMAP's fuzzy graph.
 
     This replaces :func:`scanpy.pp.neighbors`. The search is exact up to 10,000 cells. Above, it
     measures its own recall on a sample and looks as widely as the data needs.
@@ -54,13 +54,13 @@ def neighbors(
     adata
         The cells, as an AnnData or a MuData.
     n_neighbors
-        The size of a neighbourhood, the cell itself included. Lowered, with a warning, to the number of cells.
+        The size of a neighborhood, the cell itself included. Lowered, with a warning, to the number of cells.
     n_pcs
         Use only the first so many columns of the representation. 0 means `X`. With several views,
         one number applies to each PCA.
     distances
         Precomputed distances, or their key in `obsp`: a full matrix, or a sparse one with each
-        cell's neighbours as the stored entries of its row. With several views, a dict of these by view.
+        cell's neighbors as the stored entries of its row. With several views, a dict of these by view.
     use_rep
         `"X"` or a key of `obsm`. By default `X` if it has at most 50 variables, and otherwise the
         PCA, which is computed with a warning if it is missing. A list names several views,
@@ -84,7 +84,7 @@ def neighbors(
     metric_kwds
         Options for the metric.
     local_connectivity
-        So many nearest neighbours get the full weight of 1.
+        So many nearest neighbors get the full weight of 1.
     set_op_mix_ratio
         1 keeps an edge that either of its cells chose (fuzzy union), 0 only those that both did.
     bandwidth
@@ -109,7 +109,7 @@ def neighbors(
     `uns["neighbors"]` or `uns[key_added]`
         The parameters. With several views, `["sc_umapx"]["views"]` holds each one's weight and agreement.
     `obs["view_agreement"]` or `obs[f"{key_added}_view_agreement"]`
-        With several views, how near a cell's neighbours in the anchor are in the other views: 1 if
+        With several views, how near a cell's neighbors in the anchor are in the other views: 1 if
         identical, 0 if no nearer than any cell, NaN if the cell has no second view.
     """
     check_writable(adata, copy=copy)

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 
 def ingest(
-    query: "AnnData | MuData",
-    reference: "AnnData | MuData",
+    query: AnnData | MuData,
+    reference: AnnData | MuData,
     obs: str | Iterable[str] | None = None,
     *,
     basis: str = "umap",
@@ -30,7 +30,7 @@ def ingest(
     n_jobs: int | None = None,
     key_added: str | None = None,
     copy: bool = False,
-) -> "AnnData | MuData | None":
+) -> AnnData | MuData | None:
     """Place new cells on a reference's map, and give them its labels.
 
     This replaces :func:`scanpy.tl.ingest`. The reference is not changed. A cell's result depends on that
@@ -73,10 +73,10 @@ def ingest(
     `obsm["X_umap"]` and `uns["umap"]`, or both under `key_added`
         The positions, as float32, and the parameters of the reference's layout.
     `obs["umap_novelty"]` or `obs[f"{key_added}_novelty"]`
-        The share of reference cells that fit among their neighbours better than this cell does. It is
+        The share of reference cells that fit among their neighbors better than this cell does. It is
         uniform from 0 to 1 for cells like the reference's, and near 1 for cells unlike any of them.
     `obs[key]` and `obs[f"{key}_confidence"]`, for each key of `obs`
-        The label, which replaces a column of that name, and from 0 to 1 how well the neighbours agree.
+        The label, which replaces a column of that name, and from 0 to 1 how well the neighbors agree.
         The reference's `uns[f"{key}_colors"]` comes along.
     `obsm["X_pca"]`
         The projected scores, if the query had none.

@@ -10,8 +10,8 @@ from .._scoring.embedding import Embedding
 from .._scoring.source import Source
 from .._slots.changes import Changes, check_key, check_writable
 from ..core.arrays import Floats
+from ..core.backend.workers import Workers
 from ..core.scores import cells
-from ..core.workers import Workers
 from ._rerun import lay_out, recorded_arguments
 
 
@@ -26,9 +26,9 @@ def reliability(
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Score each cell by whether the embedding puts it among its true neighbours.
+    """Score each cell by whether the embedding puts it among its true neighbors.
 
-    A cell's true neighbours are those in the graph. Draw the smallest circle around the cell that
+    A cell's true neighbors are those in the graph. Draw the smallest circle around the cell that
     holds half of them: if it also holds a share s of all other cells, the score is 1 - 2 s, and at
     least 0. Above 20,000 cells, s is counted among 4,096 random cells.
 
@@ -59,7 +59,7 @@ def reliability(
     None, or the copy. These slots are written, and those of :func:`~sc_umapx.pp.neighbors` if a graph was built:
 
     `obs["umap_reliability"]` or `obs[f"{key_added}_reliability"]`
-        From 0, for a place no better than a random one, to 1. NaN for a cell without neighbours.
+        From 0, for a place no better than a random one, to 1. NaN for a cell without neighbors.
     `obs["umap_stability"]` or `obs[f"{key_added}_stability"]`
         With `n_runs`: the correlation of the cell's distances to random cells in the embedding with
         those in a further run, averaged over the runs. It is 1 if every run puts the cell in the same place.

@@ -8,7 +8,7 @@ from anndata import AnnData
 from .._scoring.embedding import Embedding
 from .._scoring.source import Source
 from .._slots.graphs import DEFAULT_KEY, obsp_keys
-from ..core.workers import Workers
+from ..core.backend.workers import Workers
 from ._umap import umap
 
 

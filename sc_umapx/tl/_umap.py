@@ -11,11 +11,11 @@ from .._slots.changes import Changes, check_writable
 from .._slots.embeddings import EmbeddingKeys, read_start, write_embedding
 from .._slots.graphs import DEFAULT_KEY
 from .._slots.spaces import check_start, describe_layout, read_radii
-from ..core.geometry import OutputMetric
 from ..core.layout.curve import fit_curve
 from ..core.layout.embed import lay_out
+from ..core.layout.geometry import OutputMetric
 from ..core.layout.options import LayoutOptions
-from ..core.mapping.place import Placer
+from ..core.transform.place import Placer
 from ..pp._arguments import listed_names
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def umap(
-    adata: "AnnData | MuData",
+    adata: AnnData | MuData,
     *,
     min_dist: float = 0.5,
     spread: float = 1.0,
@@ -48,8 +48,8 @@ def umap(
     key_added: str | None = None,
     neighbors_key: str | None = DEFAULT_KEY,
     copy: bool = False,
-) -> "AnnData | MuData | None":
-    """Embed the cells' neighbour graph with UMAP.
+) -> AnnData | MuData | None:
+    """Embed the cells' neighbor graph with UMAP.
 
     This replaces :func:`scanpy.tl.umap`. It lays out the stored graph, whoever made it, and builds
     one with the defaults of :func:`~sc_umapx.pp.neighbors` if there is none. If cells were removed

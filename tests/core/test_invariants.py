@@ -1,20 +1,20 @@
 """What must hold for any input, over shapes that are not multiples of the vector width."""
 
 import numpy as np
-from helpers import as_bytes, neighboured, recall
+from helpers import as_bytes, neighbored, recall
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
 import sc_umapx as ux
 from sc_umapx.core.arrays import Graph
+from sc_umapx.core.backend.workers import Workers
 from sc_umapx.core.fingerprint import fingerprint
-from sc_umapx.core.fuzzy import Calibration, fuzzy_graph
+from sc_umapx.core.graph.fuzzy import Calibration, fuzzy_graph
+from sc_umapx.core.graph.symmetric import symmetrise
 from sc_umapx.core.layout.embed import lay_out
 from sc_umapx.core.layout.options import LayoutOptions
-from sc_umapx.core.search.nearest import Metric, nearest_neighbours
-from sc_umapx.core.symmetric import symmetrise
-from sc_umapx.core.workers import Workers
+from sc_umapx.core.neighbors.search import Metric, nearest_neighbors
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 metrics = st.sampled_from(["euclidean", "cosine", "correlation"])
@@ -33,7 +33,7 @@ def ragged(least, most):
 
 @st.composite
 def problems(draw, n_cells, least_features=1):
-    """Return points, and a number of neighbours that they allow."""
+    """Return points, and a number of neighbors that they allow."""
     shape = draw(n_cells), draw(ragged(least_features, 70))
     values = DRAWS[draw(st.sampled_from(list(DRAWS)))](np.random.default_rng(draw(st.integers(0, 999))), shape)
     scale = draw(st.sampled_from([1, 1e-20, 1e20]))
@@ -59,19 +59,19 @@ def check_graph_and_layout(adata, k, n_components):
 @given(problems(ragged(2, 1100)), metrics, st.integers(1, 3))
 def test_any_small_input_gives_a_sound_graph_and_layout(problem, metric, n_components):
     points, k = problem
-    check_graph_and_layout(neighboured(points, k, metric=metric), k, n_components)
+    check_graph_and_layout(neighbored(points, k, metric=metric), k, n_components)
 
 
 @settings(seeded, max_examples=60)
 @given(problems(ragged(2, 1100)))
 def test_the_exact_search_equals_brute_force(problem):
-    assert recall(neighboured(*problem)) == 1
+    assert recall(neighbored(*problem)) == 1
 
 
 @settings(seeded, max_examples=8)
 @given(problems(ragged(10_001, 12_000)))
 def test_any_large_input_gives_a_sound_graph_and_layout(problem):
-    adata = neighboured(*problem)
+    adata = neighbored(*problem)
     assert recall(adata) > 0.97
     check_graph_and_layout(adata, problem[1], 2)
 
@@ -82,7 +82,7 @@ def test_the_number_of_threads_changes_no_bit(problem, metric, n_threads):
     (points, k), results = problem, []
     for count in (1, n_threads):
         with Workers(count) as workers:
-            found = nearest_neighbours(points, Metric(metric), k - 1, 0, workers)
+            found = nearest_neighbors(points, Metric(metric), k - 1, 0, workers)
             graph = fuzzy_graph(found, Calibration(), workers)
             positions = lay_out(graph, "spectral", None, LayoutOptions(0.58, 1.33, maxiter=12), 0, workers)[0]
         results.append([as_bytes(part) for part in (found.indices, found.distances, *graph, positions)])

@@ -4,7 +4,7 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.special import rel_entr
 
 import sc_umapx as ux
-from sc_umapx.core.geometry import Geometry
+from sc_umapx.core.layout.geometry import Geometry
 from sc_umapx.metrics import _loss
 
 

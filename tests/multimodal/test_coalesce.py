@@ -5,7 +5,7 @@ from paired import VIEWS, as_mudata, assert_sound, paired
 from scipy.optimize import brentq
 
 import sc_umapx as ux
-from sc_umapx.core.fusion.sets import cost_of
+from sc_umapx.core.graph.coalesce import cost_of
 
 NAMES = ["rna", "protein"]
 

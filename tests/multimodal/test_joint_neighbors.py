@@ -2,7 +2,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import N_APPROXIMATE, as_bytes, cells, purity, stored_neighbours
+from helpers import N_APPROXIMATE, as_bytes, cells, purity, stored_neighbors
 from paired import VIEWS, assert_sound, edge_purity, paired, record, shared_edges
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -40,19 +40,19 @@ def test_an_intersection_is_the_documented_cost_where_all_cells_are_candidates()
         radius = np.sort(apart, axis=1)[:, 8]
         costs = costs + weight * (apart + 0.8 * (radius[:, None] - radius))
     np.fill_diagonal(costs, np.inf)
-    indices, distances = stored_neighbours(joint(adata, weights=weights))
+    indices, distances = stored_neighbors(joint(adata, weights=weights))
     np.testing.assert_array_equal(indices, np.argsort(costs, axis=1)[:, :14])
     np.testing.assert_allclose(distances, np.sort(costs, axis=1)[:, :14], rtol=1e-4)
 
 
-def test_a_union_takes_the_strongest_neighbours_of_either_view():
+def test_a_union_takes_the_strongest_neighbors_of_either_view():
     adata = paired()
     united = joint(adata, combine="union", weights=[1, 1])
     assert_sound(united)
     own = [joint(adata, view).obsp["distances"] for view in VIEWS]
     assert shared_edges(united.obsp["distances"], own[0] + own[1]) == 1
     for graph in own:
-        assert (stored_neighbours(united)[0] == graph.indices[::14, None]).any(axis=1).all()
+        assert (stored_neighbors(united)[0] == graph.indices[::14, None]).any(axis=1).all()
 
 
 def test_one_view_in_a_list_is_the_plain_graph():
@@ -154,7 +154,7 @@ def test_cells_that_lack_a_view_stay_among_their_type(lacking, combine):
     adata.obsm["X_protein"][is_lacking] = np.nan
     result, alone = joint(adata, combine=combine), joint(adata, "X_pca")
     assert_sound(result)
-    indices, by_rna = stored_neighbours(result)[0], stored_neighbours(alone)[0]
+    indices, by_rna = stored_neighbors(result)[0], stored_neighbors(alone)[0]
     np.testing.assert_array_equal(np.sort(indices[is_lacking]), np.sort(by_rna[is_lacking]))
     np.testing.assert_array_equal(is_lacking[indices].sum(axis=1), is_lacking[by_rna].sum(axis=1))
     np.testing.assert_array_equal(result.obs["view_agreement"].isna(), is_lacking)
@@ -182,7 +182,7 @@ def test_labels_supervise(n_labels):
     assert edge_purity(joint(adata, ["cell_type", "X_pca"], weights=[0.01, 1])) < 0.7
 
 
-def test_cells_without_a_label_keep_their_neighbours_and_the_rest_are_supervised():
+def test_cells_without_a_label_keep_their_neighbors_and_the_rest_are_supervised():
     adata = paired()
     is_known = np.arange(adata.n_obs) % 2 == 0
     adata.obs["known"] = adata.obs["cell_type"].astype(object).where(is_known)
@@ -201,13 +201,13 @@ def test_each_view_has_its_own_metric(metric):
     true = cdist(*[adata.obsm["X_protein"]] * 2, "cityblock" if metric == "manhattan" else metric)
     result = joint(adata, metric={"X_protein": metric}, weights=[1e-5, 1], n_neighbors=4)
     nearest = np.argsort(true + np.diag(np.full(103, np.inf)), axis=1)[:, :10]
-    assert (stored_neighbours(result)[0][:, :, None] == nearest[:, None]).any(axis=2).mean() > 0.95
+    assert (stored_neighbors(result)[0][:, :, None] == nearest[:, None]).any(axis=2).mean() > 0.95
     alone = joint(adata, metric=[None, metric], weights=[0, 1], n_neighbors=4)
-    np.testing.assert_array_equal(stored_neighbours(alone)[0], nearest[:, :3])
+    np.testing.assert_array_equal(stored_neighbors(alone)[0], nearest[:, :3])
 
 
 def test_a_full_matrix_of_distances_gives_the_graph_of_its_coordinates():
-    # Among more cells, the neighbours that a matrix names would add to the candidates.
+    # Among more cells, the neighbors that a matrix names would add to the candidates.
     adata = paired(45)
     adata.obsp["apart"] = cdist(adata.obsm["X_protein"], adata.obsm["X_protein"])
     expected = joint(adata).obsp["distances"]
@@ -243,13 +243,13 @@ def test_a_wider_bandwidth_or_local_connectivity_loosens_a_view():
 
 
 @pytest.mark.parametrize("n_cells", [603, N_APPROXIMATE])
-def test_twins_in_one_view_are_told_apart_by_the_other_and_twins_in_both_are_neighbours(n_cells):
+def test_twins_in_one_view_are_told_apart_by_the_other_and_twins_in_both_are_neighbors(n_cells):
     adata = paired(n_cells)
     adata.obsm["X_pca"] = np.eye(6, dtype=np.float32)[adata.obs["cell_type"].astype(int).clip(1)]
     adata.obsm["X_pca"][1], adata.obsm["X_protein"][1] = adata.obsm["X_pca"][0], adata.obsm["X_protein"][0]
     ux.pp.neighbors(adata, use_rep=VIEWS)
     assert_sound(adata)
-    indices, distances = stored_neighbours(adata)
+    indices, distances = stored_neighbors(adata)
     assert indices[:2, 0].tolist() == [1, 0]
     assert np.flatnonzero(distances == 0).tolist() == [0, 14]
     assert edge_purity(adata, rows=slice(2, None)) > 0.99
@@ -265,7 +265,7 @@ def test_a_constant_view_is_dropped():
 
 @pytest.mark.parametrize("combine", ["intersection", "union"])
 @pytest.mark.parametrize("n_cells", [2, 3, 14])
-def test_a_few_cells_all_become_neighbours(n_cells, combine):
+def test_a_few_cells_all_become_neighbors(n_cells, combine):
     with pytest.warns(UserWarning, match=f"only {n_cells} cells"):
         assert_sound(joint(paired(n_cells), combine=combine), n_cells - 1)
 

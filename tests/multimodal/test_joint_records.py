@@ -13,7 +13,7 @@ from scipy import sparse
 import sc_umapx as ux
 from sc_umapx._graph.joint import Joint
 from sc_umapx._slots.graphs import find_graph
-from sc_umapx.core.workers import Workers
+from sc_umapx.core.backend.workers import Workers
 
 mudata = pytest.importorskip("mudata")
 pytestmark = pytest.mark.filterwarnings("error:.*(has changed|were removed)")

@@ -4,7 +4,7 @@ import pytest
 from helpers import as_bytes, blobs, cells
 
 import sc_umapx as ux
-from sc_umapx.core.search.index import Index
+from sc_umapx.core.neighbors.ivf.index import InvertedFile
 
 
 @pytest.fixture
@@ -23,8 +23,10 @@ def dots(ax):
 
 
 def test_the_grid_searches_once_and_shows_what_each_setting_gives(adata, monkeypatch):
-    searches, build = [], Index.build
-    monkeypatch.setattr(Index, "build", lambda *args, **kwargs: searches.append(1) or build(*args, **kwargs))
+    searches, build = [], InvertedFile.build
+    monkeypatch.setattr(
+        InvertedFile, "build", lambda *args, **kwargs: searches.append(1) or build(*args, **kwargs)
+    )
     axes = ux.pl.parameter_grid(adata, [8, 20], [0.1, 0.9], color="cell_type", show=False)
     assert len(searches) == 1
     assert [ax.get_legend() is not None for ax in axes] == [False, True, False, False]

@@ -9,10 +9,10 @@ from helpers import (
     both_searches,
     cells,
     least_recall,
-    neighboured,
+    neighbored,
     recall,
     refused,
-    stored_neighbours,
+    stored_neighbors,
 )
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -26,36 +26,36 @@ DISTANCES = cdist(POINTS, POINTS)
 
 @both_searches
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
-def test_neighbours_are_the_nearest(n_cells, metric):
-    adata = neighboured(blobs(n_cells, 21)[0], metric=metric)
+def test_neighbors_are_the_nearest(n_cells, metric):
+    adata = neighbored(blobs(n_cells, 21)[0], metric=metric)
     assert recall(adata, metric=metric) >= least_recall(n_cells)
 
 
 @both_searches
 @pytest.mark.parametrize("k", [2, 17, 18, 130])
 def test_n_neighbors_counts_the_cell_itself(n_cells, k):
-    adata = neighboured(blobs(n_cells)[0], k)
+    adata = neighbored(blobs(n_cells)[0], k)
     assert (np.diff(adata.obsp["distances"].indptr) == k - 1).all()
     assert recall(adata) >= least_recall(n_cells)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
-def test_thousands_of_neighbours_are_exact_at_a_large_offset(metric):
+def test_thousands_of_neighbors_are_exact_at_a_large_offset(metric):
     points = blobs(2103)[0].astype(float) + (1e9 if metric == "euclidean" else 0)
     points[1] = points[0]
-    assert recall(neighboured(points, 2050, metric=metric), metric=metric, rows=np.arange(50)) == 1
+    assert recall(neighbored(points, 2050, metric=metric), metric=metric, rows=np.arange(50)) == 1
 
 
 @pytest.mark.parametrize(("n_cells", "transformer"), [(10_000, None), (N_APPROXIMATE, "sklearn")])
 def test_the_search_is_exact_to_ten_thousand_cells_and_beyond_on_request(n_cells, transformer):
-    assert recall(neighboured(blobs(n_cells, 30, 1)[0], transformer=transformer)) == 1
+    assert recall(neighbored(blobs(n_cells, 30, 1)[0], transformer=transformer)) == 1
 
 
 @pytest.mark.parametrize(
     ("key_added", "key", "prefix"), [(None, "neighbors", ""), ("neighbors", "neighbors", ""), ("k", "k", "k_")]
 )
 def test_slots_follow_scanpys_conventions(key_added, key, prefix):
-    adata = neighboured(POINTS, key_added=key_added)
+    adata = neighbored(POINTS, key_added=key_added)
     assert set(adata.uns) == {key}
     assert set(adata.obsp) == {adata.uns[key]["connectivities_key"], adata.uns[key]["distances_key"]}
     assert set(adata.obsp) == {f"{prefix}connectivities", f"{prefix}distances"}
@@ -107,8 +107,8 @@ def test_a_missing_pca_is_computed_with_a_warning():
 @pytest.mark.parametrize("bandwidth", [0.5, 1.0, 2.0])
 @pytest.mark.parametrize("connectivity", [1, 2])
 def test_weights_are_umaps_formula(bandwidth, connectivity):
-    adata = neighboured(POINTS, 20, bandwidth=bandwidth, local_connectivity=connectivity)
-    indices, distances = stored_neighbours(adata)
+    adata = neighbored(POINTS, 20, bandwidth=bandwidth, local_connectivity=connectivity)
+    indices, distances = stored_neighbors(adata)
     excess = np.maximum(distances - distances[:, [connectivity - 1]], 0).astype(float)
     low, high = np.zeros((N_EXACT, 1)), np.full((N_EXACT, 1), 100.0)
     for _ in range(50):
@@ -133,8 +133,8 @@ def test_weights_are_umaps_formula(bandwidth, connectivity):
     ids=["full", "sparse", "with self", "wider"],
 )
 def test_precomputed_distances_give_the_graph_of_their_points(distances):
-    expected, before = neighboured(POINTS).obsp, as_bytes(distances)
-    given, by_key = neighboured(POINTS[::-1], distances=distances), cells(POINTS[::-1])
+    expected, before = neighbored(POINTS).obsp, as_bytes(distances)
+    given, by_key = neighbored(POINTS[::-1], distances=distances), cells(POINTS[::-1])
     by_key.obsp["mine"] = distances.tocsr() if sparse.issparse(distances) else distances
     ux.pp.neighbors(by_key, distances="mine")
     for key in expected:
@@ -149,14 +149,14 @@ def test_x_itself_may_be_the_distances():
     assert recall(adata, POINTS) == 1
 
 
-def test_too_few_precomputed_neighbours_lower_k_with_a_warning():
+def test_too_few_precomputed_neighbors_lower_k_with_a_warning():
     with pytest.warns(UserWarning, match="`n_neighbors` is 6"):
-        adata = neighboured(POINTS, distances=kneighbors_graph(POINTS, 5, mode="distance"))
+        adata = neighbored(POINTS, distances=kneighbors_graph(POINTS, 5, mode="distance"))
     assert adata.uns["neighbors"]["params"]["n_neighbors"] == 6
 
 
 def test_a_transformers_own_settings_hold():
-    adata = neighboured(POINTS, transformer=KNeighborsTransformer(n_neighbors=8, metric="chebyshev"))
+    adata = neighbored(POINTS, transformer=KNeighborsTransformer(n_neighbors=8, metric="chebyshev"))
     assert adata.uns["neighbors"]["params"]["n_neighbors"] == 8
     assert recall(adata, metric="chebyshev") == 1
 
@@ -184,11 +184,11 @@ def test_a_transformers_own_settings_hold():
         ({"distances": DISTANCES[:, 1:]}, ValueError, "`distances` has shape"),
         ({"distances": -DISTANCES}, ValueError, "negative or NaN"),
         ({"distances": DISTANCES * np.nan}, ValueError, "negative or NaN"),
-        ({"distances": sparse.csr_matrix((N_EXACT, N_EXACT))}, ValueError, "no neighbour"),
+        ({"distances": sparse.csr_matrix((N_EXACT, N_EXACT))}, ValueError, "no neighbor"),
     ],
 )
 def test_bad_arguments_are_refused_by_name(arguments, error, match):
-    adata = neighboured(POINTS, 5)
+    adata = neighbored(POINTS, 5)
     with refused(adata, error, match):
         ux.pp.neighbors(adata, **arguments)
 

@@ -109,7 +109,7 @@ def from_beyond(new, known, metric):
     return cdist(new + (new - means) / 2, known)
 
 
-def test_a_quiet_type_does_not_draw_in_its_noisy_neighbours_cells():
+def test_a_quiet_type_does_not_draw_in_its_noisy_neighbors_cells():
     rng = np.random.default_rng(0)
     types = rng.integers(2, size=3000)
     points = rng.normal(size=(3000, 50)) * np.where(types, 1.15, 1)[:, None] + 2.5 * np.outer(types, np.eye(50)[0])
@@ -123,7 +123,7 @@ def test_a_quiet_type_does_not_draw_in_its_noisy_neighbours_cells():
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "manhattan", "wide sparse"])
-def test_the_references_metric_and_n_pcs_choose_the_neighbours(metric, monkeypatch):
+def test_the_references_metric_and_n_pcs_choose_the_neighbors(metric, monkeypatch):
     rng = np.random.default_rng(0)
     known, new = rng.normal(size=(203, 8)), rng.normal(size=(37, 8))
     reference = cells(known)
@@ -131,8 +131,8 @@ def test_the_references_metric_and_n_pcs_choose_the_neighbours(metric, monkeypat
     ux.pp.neighbors(reference, n_pcs=5, metric=name)
     ux.tl.umap(reference, maxiter=10)
     if metric == "wide sparse":
-        monkeypatch.setattr("sc_umapx.core.search.nearest.MAX_DENSE_VALUES", 0)
-        monkeypatch.setattr("sc_umapx.core.search.nearest.MAX_DENSE_COLUMNS", 0)
+        monkeypatch.setattr("sc_umapx.core.neighbors.search.MAX_DENSE_VALUES", 0)
+        monkeypatch.setattr("sc_umapx.core.neighbors.search.MAX_DENSE_COLUMNS", 0)
         reference.obsm["X_pca"] = sparse.csr_matrix(known)
     reference.obs["row"] = pd.Categorical(np.arange(203))  # each votes alone, so the nearest wins
     query = ingested(new, reference, "row")

@@ -46,7 +46,7 @@ def as_mudata(adata, protein_rows=slice(None)):
 
 def test_all_views_together_tell_what_one_cannot(paired, reference):
     query, truth = ux.tl.ingest(new(paired), reference, "cell_type", copy=True), new(paired).obs["cell_type"]
-    # One view gets 0.75. A union also keeps the neighbours that only one view chose.
+    # One view gets 0.75. A union also keeps the neighbors that only one view chose.
     least = {"intersection": 0.98, "union": 0.9}[reference.uns["neighbors"]["sc_umapx"]["combine"]]
     assert (query.obs["cell_type"] == truth).mean() > least
     own = purity(reference.obsm["X_umap"], reference.obs["cell_type"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import blobs, cells, embedded, nearest_in, neighboured, purity, with_graph
+from helpers import blobs, cells, embedded, nearest_in, neighbored, purity, with_graph
 from scipy import sparse, stats
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
@@ -27,7 +27,7 @@ def narrowest_gap(positions, groups):
 def test_thousands_of_components_do_not_overlap(n_islands, start):
     rng, islands = np.random.default_rng(0), np.repeat(np.arange(n_islands), 5)
     points = 100 * rng.normal(size=(n_islands, 10))[islands] + rng.normal(size=(len(islands), 10))
-    adata = neighboured(points, 4)
+    adata = neighbored(points, 4)
     ux.tl.umap(adata, init_pos=start)
     assert sparse.csgraph.connected_components(adata.obsp["connectivities"])[0] > 0.95 * n_islands
     assert (
@@ -49,7 +49,7 @@ def test_components_are_placed_by_where_they_lie_in_the_data(start):
 @pytest.mark.parametrize("n_isolated", [1, 300])
 def test_isolated_cells_stay_in_the_picture_and_off_the_clusters(n_isolated):
     points, types = blobs(1000)
-    graph = neighboured(points).obsp["connectivities"]
+    graph = neighbored(points).obsp["connectivities"]
     positions = laid_out(sparse.block_diag([graph, sparse.csr_matrix((n_isolated, n_isolated))]))
     assert narrowest_gap(positions, np.concatenate([types, 4 + np.arange(n_isolated)])) > 0.3
     assert np.ptp(positions) < 4 * np.ptp(positions[:1000])
@@ -59,7 +59,7 @@ def test_isolated_cells_stay_in_the_picture_and_off_the_clusters(n_isolated):
 @pytest.mark.parametrize("weight", [1e-3, 1e-30])
 def test_clusters_joined_by_one_faint_edge_stay_apart_and_open(weight, start):
     n_types, size = 6, 200
-    blocks = [neighboured(blobs(size, n_types=1, seed=seed)[0]).obsp["connectivities"] for seed in range(n_types)]
+    blocks = [neighbored(blobs(size, n_types=1, seed=seed)[0]).obsp["connectivities"] for seed in range(n_types)]
     graph = sparse.block_diag(blocks, format="lil")
     for first in range(size, n_types * size, size):
         graph[first, first - 1] = graph[first - 1, first] = weight
@@ -84,15 +84,15 @@ def test_a_line_and_a_ring_stay_unfolded(n_cells, shape, has_coordinates):
     time = np.arange(n_cells) / n_cells
     curve = [time, 2 * time] if shape == "line" else [np.cos(2 * np.pi * time), np.sin(2 * np.pi * time)]
     points = np.stack(curve, axis=1) + np.random.default_rng(0).normal(size=(n_cells, 2)) / n_cells
-    positions = embedded(points) if has_coordinates else laid_out(neighboured(points).obsp["connectivities"])
+    positions = embedded(points) if has_coordinates else laid_out(neighbored(points).obsp["connectivities"])
     beads, true_beads = (values.reshape(-1, 20, 2).mean(axis=1) for values in (positions, points))
     assert n_crossings(beads) == 0
     assert stats.spearmanr(pdist(beads), pdist(true_beads))[0] > 0.85
 
 
-def test_hubs_stay_among_their_neighbours_and_add_little_work(monkeypatch):
+def test_hubs_stay_among_their_neighbors_and_add_little_work(monkeypatch):
     points, types = blobs(9000, n_types=3)
-    plain = neighboured(points).obsp["connectivities"]
+    plain = neighbored(points).obsp["connectivities"]
     hubs = [np.flatnonzero(types == kind)[0] for kind in range(3)]
     spokes = sparse.csr_matrix((np.ones(len(types)), (np.take(hubs, types), np.arange(len(types)))), plain.shape)
     rows_per_epoch, run = [], descent._run
@@ -113,7 +113,7 @@ def test_hubs_stay_among_their_neighbours_and_add_little_work(monkeypatch):
     assert purity(positions, types) == 1
 
 
-def test_mutual_neighbours_alone_can_be_laid_out():
+def test_mutual_neighbors_alone_can_be_laid_out():
     points, types = blobs()
     adata = cells(points)
     ux.pp.neighbors(adata, 5, set_op_mix_ratio=0)

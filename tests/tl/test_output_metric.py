@@ -1,7 +1,7 @@
 import anndata
 import numpy as np
 import pytest
-from helpers import as_bytes, blobs, cells, stored_neighbours, with_graph
+from helpers import as_bytes, blobs, cells, stored_neighbors, with_graph
 
 import sc_umapx as ux
 from sc_umapx._slots.spaces import read_geometry
@@ -20,17 +20,17 @@ def sample(shape, n_cells=2500, seed=0):
     return np.c_[np.cos(u), np.sin(u), np.cos(v), np.sin(v)]
 
 
-def shown_neighbours(adata, k):
+def shown_neighbors(adata, k):
     positions = adata.obsm["X_umap"]
     return read_geometry(adata, "X_umap").nearest(positions, positions, k + 1)[1][:, 1:]
 
 
-def neighbour_recall(adata):
-    return (stored_neighbours(adata)[0][:, :, None] == shown_neighbours(adata, 14)[:, None]).any(axis=2).mean()
+def neighbor_recall(adata):
+    return (stored_neighbors(adata)[0][:, :, None] == shown_neighbors(adata, 14)[:, None]).any(axis=2).mean()
 
 
 def type_purity(adata, types):
-    return (types[shown_neighbours(adata, 5)] == types[:, None]).mean()
+    return (types[shown_neighbors(adata, 5)] == types[:, None]).mean()
 
 
 def assert_in_space(adata, space):
@@ -49,7 +49,7 @@ def assert_in_space(adata, space):
 def test_a_closed_surface_is_recovered_better_in_its_own_space(shape, space):
     adata = ux.pp.neighbors(cells(sample(shape)), copy=True)
     flat, own = (ux.tl.umap(adata, output_metric=name, copy=True) for name in ("euclidean", space))
-    assert neighbour_recall(own) > neighbour_recall(flat) + 0.05
+    assert neighbor_recall(own) > neighbor_recall(flat) + 0.05
 
 
 @pytest.mark.parametrize("space", ["sphere", "torus"])

@@ -17,13 +17,13 @@ def adata():
     return adata
 
 
-def test_the_score_counts_strangers_within_reach_of_the_median_neighbour(adata):
+def test_the_score_counts_strangers_within_reach_of_the_median_neighbor(adata):
     ux.tl.reliability(adata)
     distances, graph = cdist(*[adata.obsm["X_umap"]] * 2), adata.obsp["connectivities"].toarray() > 0
     expected = []
-    for cell, (row, is_neighbour) in enumerate(zip(distances, graph, strict=True)):
-        strangers = np.delete(row, [cell, *np.flatnonzero(is_neighbour)])
-        expected.append(max(0, 1 - 2 * np.mean(strangers <= np.quantile(row[is_neighbour], 0.5, method="lower"))))
+    for cell, (row, is_neighbor) in enumerate(zip(distances, graph, strict=True)):
+        strangers = np.delete(row, [cell, *np.flatnonzero(is_neighbor)])
+        expected.append(max(0, 1 - 2 * np.mean(strangers <= np.quantile(row[is_neighbor], 0.5, method="lower"))))
     np.testing.assert_allclose(adata.obs["umap_reliability"], expected, atol=1e-6)
 
 
@@ -88,7 +88,7 @@ def test_a_bare_graph_is_enough_and_a_cell_without_edges_has_no_score(adata):
     assert bare.obs["umap_stability"].median() > 0.7
 
 
-def test_a_subset_is_scored_against_its_own_neighbours(adata):
+def test_a_subset_is_scored_against_its_own_neighbors(adata):
     subset = adata[::4].copy()
     with pytest.warns(UserWarning, match="Cells were removed"):
         ux.tl.reliability(subset)

@@ -8,7 +8,7 @@ from helpers import (
     blobs,
     both_searches,
     edge_stretch,
-    neighboured,
+    neighbored,
     purity,
     refused,
     with_graph,
@@ -24,7 +24,7 @@ POINTS, TYPES = blobs()
 
 @pytest.fixture
 def graph():
-    return neighboured(POINTS).obsp["connectivities"]
+    return neighbored(POINTS).obsp["connectivities"]
 
 
 def laid_out(graph):
@@ -145,7 +145,7 @@ def test_a_graph_without_edges_is_refused():
 @pytest.mark.parametrize("change", ["subset", "new PCA", "one value"])
 def test_a_stale_graph_is_rebuilt_from_its_record(n_cells, change):
     recipe = {"n_neighbors": 9, "metric": "cosine", "n_pcs": 7, "local_connectivity": 2, "key_added": "rna"}
-    adata = neighboured(blobs(n_cells)[0], **recipe)
+    adata = neighbored(blobs(n_cells)[0], **recipe)
     if change == "subset":
         adata = adata[1:].copy()
     elif change == "new PCA":
@@ -154,20 +154,20 @@ def test_a_stale_graph_is_rebuilt_from_its_record(n_cells, change):
         adata.obsm["X_pca"][-1, 6] += 1
     with pytest.warns(UserWarning, match="It is rebuilt from the recorded parameters"):
         ux.tl.umap(adata, neighbors_key="rna")
-    fresh = ux.tl.umap(neighboured(adata.obsm["X_pca"], **recipe), neighbors_key="rna", copy=True)
+    fresh = ux.tl.umap(neighbored(adata.obsm["X_pca"], **recipe), neighbors_key="rna", copy=True)
     for slot in ("obsm", "obsp", "uns"):
         assert as_bytes(getattr(adata, slot)) == as_bytes(getattr(fresh, slot))
 
 
 @pytest.mark.filterwarnings("error")
 def test_reordering_the_cells_keeps_the_graph():
-    adata = neighboured(POINTS)[np.argsort(TYPES)].copy()
+    adata = neighbored(POINTS)[np.argsort(TYPES)].copy()
     ux.tl.umap(adata)
     assert purity(adata.obsm["X_umap"], np.sort(TYPES)) == 1
 
 
 def test_a_pca_whose_rows_alone_were_reordered_is_noticed():
-    adata = neighboured(POINTS)
+    adata = neighbored(POINTS)
     adata.obsm["X_pca"] = POINTS[::-1].copy()
     with pytest.warns(UserWarning, match="rebuilt"):
         ux.tl.umap(adata)
@@ -177,7 +177,7 @@ def test_a_pca_whose_rows_alone_were_reordered_is_noticed():
 @pytest.mark.parametrize("lost", ["distances", "function", "representation"])
 def test_a_subset_that_cannot_be_rebuilt_is_refused_with_a_way_out(lost):
     arguments = {"distances": {"distances": cdist(POINTS[:99], POINTS[:99])}, "function": {"metric": cosine}}
-    adata = neighboured(POINTS[:99], **arguments.get(lost, {}))[:80].copy()
+    adata = neighbored(POINTS[:99], **arguments.get(lost, {}))[:80].copy()
     if lost == "representation":
         del adata.obsm["X_pca"]
     with refused(adata, ValueError, "Cells were removed.*neighbors_key='connectivities'"):
@@ -192,7 +192,7 @@ def cosine(x, y):
 
 
 def test_a_record_from_a_newer_version_is_refused():
-    adata = neighboured(POINTS)
+    adata = neighbored(POINTS)
     adata.uns["neighbors"]["sc_umapx"]["format"] += 1
     with refused(adata, ValueError, "Upgrade sc_umapx"):
         ux.tl.umap(adata)

@@ -9,7 +9,7 @@ from helpers import (
     edge_stretch,
     embedded,
     nearest_in,
-    neighboured,
+    neighbored,
     purity,
     refused,
     with_graph,
@@ -36,7 +36,7 @@ def agreement(first, second):
 @both_searches
 def test_one_call_goes_from_the_pca_to_the_same_embedding_as_two(n_cells):
     points, types = blobs(n_cells)
-    one, two = cells(points), neighboured(points)
+    one, two = cells(points), neighbored(points)
     assert ux.tl.umap(one) is None
     ux.tl.umap(two)
     assert as_bytes(one) == as_bytes(two)
@@ -44,7 +44,7 @@ def test_one_call_goes_from_the_pca_to_the_same_embedding_as_two(n_cells):
     assert purity(one.obsm["X_umap"], types) == 1
 
 
-def test_a_rolled_up_sheet_keeps_its_neighbourhoods():
+def test_a_rolled_up_sheet_keeps_its_neighborhoods():
     along, across = np.random.default_rng(0).random((2, 2000))
     angle = 1.5 * np.pi * (1 + 2 * along)
     points = np.stack([angle * np.cos(angle), 21 * across, angle * np.sin(angle)], axis=1)
@@ -94,7 +94,7 @@ def test_a_and_b_replace_min_dist_and_spread():
 @pytest.mark.parametrize(("name", "values"), [("maxiter", [0, 10, 200]), ("alpha", [1e-5, 0.1, 1])])
 def test_more_epochs_and_longer_steps_get_farther_from_a_bad_start(name, values):
     start, sheet = np.random.default_rng(0).random((2, N_EXACT, 2))
-    graph = neighboured(sheet).obsp["connectivities"]
+    graph = neighbored(sheet).obsp["connectivities"]
     stretch = [edge_stretch(embedded(sheet, init_pos=start, **{name: value}), graph) for value in values]
     assert stretch[0] > 0.9
     assert stretch[0] > stretch[1] + 0.05 > stretch[2] + 0.1
@@ -127,7 +127,7 @@ def test_every_named_start_ends_well_and_in_its_own_way(start):
 
 
 def test_the_spectral_start_is_the_graphs_eigenmap():
-    graph = neighboured(np.random.default_rng(0).random((N_EXACT, 2)) * [3, 2]).obsp["connectivities"]
+    graph = neighbored(np.random.default_rng(0).random((N_EXACT, 2)) * [3, 2]).obsp["connectivities"]
     scale = 1 / np.sqrt(graph.sum(axis=1).A)
     exact = scale * np.linalg.eigh(scale * graph.toarray() * scale.T)[1][:, -3:-1]
     start = ux.tl.umap(with_graph(graph), init_pos="spectral", alpha=1e-9, copy=True).obsm["X_umap"]
@@ -173,7 +173,7 @@ def test_samples_without_skew_are_not_mirrored(seed):
 
 
 def test_neighbors_key_chooses_the_graph_and_key_added_the_slots():
-    adata = neighboured(POINTS)
+    adata = neighbored(POINTS)
     adata.obsm["other"], other_types = blobs(seed=1)
     ux.pp.neighbors(adata, use_rep="other", key_added="graph")
     ux.tl.umap(adata, neighbors_key="graph", key_added="picture")
@@ -183,7 +183,7 @@ def test_neighbors_key_chooses_the_graph_and_key_added_the_slots():
 
 
 def test_a_key_added_never_overwrites_another_results_record():
-    adata = neighboured(POINTS, key_added="rna")
+    adata = neighbored(POINTS, key_added="rna")
     graph_record = as_bytes(adata.uns["rna"])
     for _ in range(2):
         ux.tl.umap(adata, neighbors_key="rna", key_added="rna")

@@ -10,16 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array
-from ..geometry import TURN
+from ..backend.workers import Workers
 from ..linalg import orthonormal
-from ..workers import Workers
 from .coarsen import Level
+from .geometry import TURN
 from .spectral import eigenmaps
 
-Walk = Any  # a sparse matrix whose rows sum to 1
+type Walk = Any  # a sparse matrix whose rows sum to 1
 
 N_MODES, N_ROUNDS, STEPS_PER_ROUND = 6, 100, 4
-# The share of a step that stays put, or neighbours could swap values for ever.
+# The share of a step that stays put, or neighbors could swap values for ever.
 LAZINESS = 0.25
 N_UNMIXING_STEPS, N_TURNING_STEPS, N_JUDGING_STEPS = 15, 30, 3
 # Sectors of the first angle, within which the second must go round.
@@ -66,7 +66,7 @@ def _circle(walk: Walk, modes: Array, sectors: Array) -> Array | None:
     """Return the smoothest angle that some pair of modes leads to, if one goes right round.
 
     Each pair gives every node a direction (x, y). Projecting in turn onto unit length and onto the
-    modes unmixes two circles. Directions then turn to follow their neighbours'; without a loop to
+    modes unmixes two circles. Directions then turn to follow their neighbors'; without a loop to
     hold them apart, they end up alike or swirl about one node.
     """
     firsts, seconds = np.triu_indices(N_MODES, 1)

@@ -1,15 +1,15 @@
-"""Ever smaller summaries of a graph, by merging neighbours."""
+"""Ever smaller summaries of a graph, by merging neighbors."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from .. import approx
 from ..arrays import Floats, Graph, Groups, Ints
-from ..jit import kernel
-from ..symmetric import concatenate
-from ..workers import Workers
+from ..backend import approx
+from ..backend.jit import kernel
+from ..backend.workers import Workers
+from ..graph.symmetric import concatenate
 from .edges import MAX_DEGREE, prefetch_edges, thin, thinning_quantum
 
 # Nodes merged into one per level: more make fewer and cheaper levels, and rougher ones.
@@ -28,7 +28,7 @@ class Level:
     parents: Ints
 
     @classmethod
-    def finest(cls, graph: Graph, workers: Workers) -> "Level":
+    def finest(cls, graph: Graph, workers: Workers) -> Level:
         """Return the level whose nodes are the graph's own."""
         mass = np.empty(graph.n_nodes, np.float32)
         workers.ranges(lambda i, j: _sum_rows(graph, i, j, mass), graph.n_nodes, 4 * GRAIN)

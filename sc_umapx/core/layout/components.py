@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import approx
 from ..arrays import Array, Floats, Graph, Groups, Ints, stable_order
-from ..jit import inline, kernel
+from ..backend import approx
+from ..backend.jit import inline, kernel
 
 # Components are drawn on a raster of such pixels, with at least one empty pixel between them.
 PIXEL = 0.4

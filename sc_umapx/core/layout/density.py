@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from .. import approx, simd
 from ..arrays import Array, Floats, Graph, Ints, aligned_zeros, round_up
-from ..jit import inline, kernel
-from ..simd import LANES, Vector
-from ..workers import Workers
+from ..backend import approx, simd
+from ..backend.jit import inline, kernel
+from ..backend.simd import LANES, Vector
+from ..backend.workers import Workers
 from .edges import GRAIN, Edges
 from .forces import TINY, crossover
 from .spaces import Space, separation
@@ -75,7 +75,7 @@ class Density:
     weights: Floats  # room for the new weights
 
     @classmethod
-    def of(cls, edges: Edges, radii: Floats, mass: Floats, order: Ints) -> "Density":
+    def of(cls, edges: Edges, radii: Floats, mass: Floats, order: Ints) -> Density:
         """Prepare for edges that were interleaved in `order`."""
         per_mass = aligned_zeros((round_up(len(order), LANES),))
         per_mass[: len(order)] = mass.mean() / np.maximum(mass[order], 1e-6 * mass.mean())

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import approx, simd
 from ..arrays import Array, Floats, Graph, Ints, Offsets, aligned_zeros, round_up
-from ..jit import inline, kernel
-from ..relay import OVER, claim, finish, relay
-from ..simd import LANES
-from ..workers import Workers
+from ..backend import approx, simd
+from ..backend.barrier import OVER, claim, finish, run_rounds
+from ..backend.jit import inline, kernel
+from ..backend.simd import LANES
+from ..backend.workers import Workers
 from .density import Density
 from .edges import Edges, interleave, visiting_order
 from .forces import attraction, repulsion
@@ -44,7 +44,7 @@ class Phase:
     repulsion: float  # the weight of a cell's mean repulsion against its mean attraction
     n_negatives: int
     density: float = 0.0  # the weight of densMAP's reward
-    taut: float = math.inf  # the squared length from which edges are springs
+    spring_from: float = math.inf  # the squared length from which edges are springs
 
 
 class Epoch(NamedTuple):
@@ -57,16 +57,22 @@ class Epoch(NamedTuple):
     n_negatives: int
     forget_momentum: float
     forget_power: float
-    taut: float
+    spring_from: float
 
     @classmethod
-    def of(cls, phase: Phase, number: int, seed: int) -> "Epoch":
+    def of(cls, phase: Phase, number: int, seed: int) -> Epoch:
         """Return the `number`-th epoch of a phase."""
         step = phase.first_step * (1 - number / phase.n_epochs)
         # At first the averages are plain means, which is Adam's bias correction.
         rates = max(FORGET_MOMENTUM, 1 / (number + 1)), max(FORGET_POWER, 1 / (number + 1))
         return cls(
-            seed, step, float(phase.b), phase.repulsion / phase.n_negatives, phase.n_negatives, *rates, phase.taut
+            seed,
+            step,
+            float(phase.b),
+            phase.repulsion / phase.n_negatives,
+            phase.n_negatives,
+            *rates,
+            phase.spring_from,
         )
 
 
@@ -82,20 +88,20 @@ class Motion(NamedTuple):
     power: Floats
 
     @classmethod
-    def starting_at(cls, positions: Floats) -> "Motion":
+    def starting_at(cls, positions: Floats) -> Motion:
         """Return cells at rest."""
         shape = (round_up(len(positions), LANES), positions.shape[1])
         motion = cls(aligned_zeros(shape), aligned_zeros(shape), aligned_zeros(shape), aligned_zeros(shape[:1]))
         motion.before[: len(positions)] = positions
         return motion
 
-    def swapped(self) -> "Motion":
+    def swapped(self) -> Motion:
         """Return the state after an epoch has written `after`."""
         return Motion(self.after, self.before, self.momentum, self.power)
 
     def advance(
         self, edges: Edges, partners: Floats, pool: Floats, epoch: Epoch, space: Space | None = None
-    ) -> "Motion":
+    ) -> Motion:
         """Run one epoch, in which `edges` pull towards rows of `partners` and rows of `pool` push."""
         _move_all(edges, partners, pool, epoch, self, space or Flat((0,) * pool.shape[1]))
         return self.swapped()
@@ -147,7 +153,7 @@ def _run(edges: Edges, repellers: Ints, epochs: Array, motion: Motion, space: Sp
         return _move_pieces(edges, repellers, pool, epochs, states, space, size, counters, count)
 
     n_threads = min(workers.n_threads, -(-per_epoch // PIECES_PER_THREAD))
-    relay(shift, per_epoch * len(epochs), BLOCKS_PER_SHIFT // size, n_threads, workers)
+    run_rounds(shift, per_epoch * len(epochs), BLOCKS_PER_SHIFT // size, n_threads, workers)
     return states[len(epochs) % 2]
 
 
@@ -228,7 +234,9 @@ def _move_blocks(
         pull = push = simd.zeros_like(here)
         for row in range(edges.first_row[block], edges.first_row[block + 1]):
             towards, squared = separation(space, here, simd.gather_points(partners, edges.targets, row, axes))
-            pull = simd.fma(towards, attraction(squared, simd.load(edges.weights, row), epoch.b, epoch.taut), pull)
+            pull = simd.fma(
+                towards, attraction(squared, simd.load(edges.weights, row), epoch.b, epoch.spring_from), pull
+            )
         drawn = approx.scramble(block, epoch.seed) * (len(pool) - epoch.n_negatives + 1) >> 32
         for other in range(drawn, drawn + epoch.n_negatives):
             towards, squared = separation(space, here, simd.splat_point(pool, other, axes))

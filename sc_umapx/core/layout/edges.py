@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import approx, simd
 from ..arrays import Floats, Graph, Ints, Offsets, Scalar, aligned_zeros, offsets, round_up, stable_order
-from ..jit import inline, kernel
-from ..simd import LANES
-from ..workers import Workers
+from ..backend import approx, simd
+from ..backend.jit import inline, kernel
+from ..backend.simd import LANES
+from ..backend.workers import Workers
 
 # Cells are sorted by degree within windows of this many: longer ones pad less and cache worse.
 WINDOW_BITS = 9
@@ -27,7 +27,7 @@ class Edges(NamedTuple):
 
 
 def visiting_order(positions: Floats, degrees: Ints, workers: Workers) -> Ints:
-    """Order cells so that neighbours share cache lines, and the cells of a block have like degrees."""
+    """Order cells so that neighbors share cache lines, and the cells of a block have like degrees."""
     plane = positions[:, :2]
     low, high = float(plane.min()), float(plane.max())
     keys = np.empty(len(plane), np.int32)

@@ -6,15 +6,15 @@ from itertools import accumulate
 import numpy as np
 
 from ..arrays import Array, Floats, Graph, Ints
-from ..geometry import Geometry
+from ..backend.workers import Workers
 from ..linalg import best_rotation, matmul, principal_scores
-from ..workers import Workers
 from .coarsen import Level, coarsen
 from .components import label_components, separate
 from .descent import Phase, descend, displace
+from .geometry import Geometry
 from .options import LayoutOptions
 from .spaces import Disk, Flat, Space
-from .start import Coordinates, NamedStart, Summary, given_start, named_start, widened_for_chains
+from .start import CoarseGraph, Coordinates, NamedStart, given_start, named_start, widened_for_chains
 from .wrap import given_curved_start, named_curved_start
 
 # The coarsest summary has a node per so many cells, within these bounds. More nodes keep more of
@@ -43,13 +43,13 @@ def lay_out(
     # For each level, the node that holds each cell.
     cells = np.arange(graph.n_nodes, dtype=np.int32)
     owners = list(accumulate(levels[1:], lambda finer, level: level.parents[finer], initial=cells))
-    plan = [options.fine_phases(graph.n_nodes, has_summaries=len(levels) > 1)]
+    plan = [options.fine_phases(graph.n_nodes, has_coarse_levels=len(levels) > 1)]
     plan += [[options.coarse_phase(level.graph.n_nodes, is_coarsest=level is levels[-1])] for level in levels[1:]]
 
     space: Space = Flat((0,) * options.n_components)
     summary, is_flat = None, options.output_metric == "euclidean"
     if isinstance(start, str):
-        summary = Summary.of(levels[-1], owners[-1], coordinates, options.n_components)
+        summary = CoarseGraph.of(levels[-1], owners[-1], coordinates, options.n_components)
         if is_flat:
             positions = named_start(start, summary, options.n_components, seed, workers)
             positions = widened_for_chains(positions, summary, graph)
@@ -123,7 +123,7 @@ def _progress(
     return lambda level: lambda n_epochs: tick(level.graph.n_nodes * n_epochs)
 
 
-def _orient(positions: Floats, owners: Ints, summary: Summary, workers: Workers) -> Floats:
+def _orient(positions: Floats, owners: Ints, summary: CoarseGraph, workers: Workers) -> Floats:
     """Turn the layout to match the data's principal components or, without data, its own."""
     counts = summary.counts
     sums = np.stack([np.bincount(owners, axis) for axis in positions.T], axis=1)

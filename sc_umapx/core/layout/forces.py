@@ -6,9 +6,9 @@ power gives either gradient. It is a rough one, since the noise of sampling is f
 accurate one makes an epoch 60% slower.
 """
 
-from .. import approx, simd
-from ..jit import inline
-from ..simd import Vector
+from ..backend import approx, simd
+from ..backend.jit import inline
+from ..backend.simd import Vector
 
 # Repulsion has a pole at s = 0, which umap-learn clips. Ours stops growing below this s: a smaller
 # core keeps tiny clusters wider, and makes the sampled force noisier.
@@ -25,9 +25,9 @@ def crossover(squared: Vector, b: float) -> Vector:
 
 
 @inline
-def attraction(squared: Vector, weight: Vector, b: float, taut: float) -> Vector:
-    """Return `weight` times the derivative of -log q by s, over b. Beyond s = `taut` it is a spring."""
-    return weight / (simd.minimum(squared, taut) + crossover(squared, b))
+def attraction(squared: Vector, weight: Vector, b: float, spring_from: float) -> Vector:
+    """Return `weight` times the derivative of -log q by s, over b. Beyond s = `spring_from` it is a spring."""
+    return weight / (simd.minimum(squared, spring_from) + crossover(squared, b))
 
 
 @inline

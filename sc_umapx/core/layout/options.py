@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from ..arrays import by_size
-from ..geometry import OutputMetric
 from .descent import Phase
+from .geometry import OutputMetric
 from .spaces import SPACES
 
 # First step lengths, in the units of the forces. Longer steps untangle more and keep less of the start.
@@ -21,12 +21,12 @@ FINE_EPOCHS = {5_000: 200, 20_000: 100, 60_000: 60}
 COARSE_REPULSION = 4.0
 # UMAP's pull fades with distance, so a stretched bridge snaps. Between merged nodes it keeps growing
 # from this squared length on, which holds trajectories together while the wide start contracts.
-COARSE_TAUT = 16.0
+COARSE_SPRING_FROM = 16.0
 # Random cells that repel each cell per epoch, for each of `negative_sample_rate`.
 SAMPLES_PER_RATE, MAX_NEGATIVES = 4, 1024
 # For b > 1 the pull of an edge vanishes at short range, which leaves close cells in no particular
 # order. So the last epochs pull with a sharper curve, in steps of about the spacing of the dots:
-# neighbours close ranks, and the shapes that `min_dist` gives stay.
+# neighbors close ranks, and the shapes that `min_dist` gives stay.
 SETTLING_SHARE, SETTLING_B, SETTLING_STEP, MAX_SETTLING_STEP = 1 / 6, 0.5, 2.0, 0.025
 MAX_SETTLING_EPOCHS = 10
 # The steps shrink to nothing between this b and 1, where the curve is sharp enough by itself.
@@ -91,12 +91,12 @@ class LayoutOptions:
         """Return the phase for a summary of the graph."""
         n_epochs = COARSEST_EPOCHS if is_coarsest else int(by_size(MIDDLE_EPOCHS, n_nodes))
         step = COARSEST_STEP if is_coarsest else by_size(MIDDLE_STEP, n_nodes)
-        return replace(self.phase(n_epochs, step, COARSE_REPULSION), taut=COARSE_TAUT)
+        return replace(self.phase(n_epochs, step, COARSE_REPULSION), spring_from=COARSE_SPRING_FROM)
 
-    def fine_phases(self, n_cells: int, *, has_summaries: bool) -> list[Phase]:
+    def fine_phases(self, n_cells: int, *, has_coarse_levels: bool) -> list[Phase]:
         """Return the phases for the graph itself, which take `maxiter` epochs together."""
         n_epochs, step = SINGLE_LEVEL_EPOCHS, SINGLE_LEVEL_STEP
-        if has_summaries:
+        if has_coarse_levels:
             n_epochs, step = int(by_size(FINE_EPOCHS, n_cells)), FINE_STEP
         n_epochs += DENSITY_EXTRA_EPOCHS * self.rewards_density
         n_epochs = n_epochs if self.maxiter is None else self.maxiter

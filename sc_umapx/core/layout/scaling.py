@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .. import simd
 from ..arrays import Array, Floats, Graph
-from ..jit import kernel
+from ..backend import simd
+from ..backend.jit import kernel
+from ..backend.simd import LANES
 from ..linalg import matmul, pad_columns
-from ..simd import LANES
 
 N_STEPS = 30
 # Beyond this many pairs, points are measured against a sample of landmarks.

@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from .. import approx, simd
 from ..arrays import Array, Floats
-from ..geometry import TURN
-from ..jit import OPTIONS, inline
-from ..simd import Vector
+from ..backend import approx, simd
+from ..backend.jit import OPTIONS, inline
+from ..backend.simd import Vector
 from .forces import TINY
+from .geometry import TURN
 
-# Nearer to the rim of the disk, float32 could no longer tell neighbours apart.
+# Nearer to the rim of the disk, float32 could no longer tell neighbors apart.
 MAX_DISK_RADIUS = 0.9995
 N_CENTRING_STEPS = 12
 
@@ -49,7 +49,7 @@ class Sphere(NamedTuple):
     size: float
 
     @classmethod
-    def of(cls, n_columns: int, size: float) -> "Sphere":
+    def of(cls, n_columns: int, size: float) -> Sphere:
         """Return the sphere among points of `n_columns`."""
         return cls((0,) * n_columns, size)
 
@@ -85,7 +85,7 @@ class Torus(NamedTuple):
     size: float
 
     @classmethod
-    def of(cls, n_columns: int, size: float) -> "Torus":
+    def of(cls, n_columns: int, size: float) -> Torus:
         """Return the torus of `n_columns` circles."""
         return cls((0,) * n_columns, size)
 
@@ -120,7 +120,7 @@ class Disk(NamedTuple):
     size: float
 
     @classmethod
-    def of(cls, n_columns: int, size: float) -> "Disk":
+    def of(cls, n_columns: int, size: float) -> Disk:
         """Return the disk or, beyond two columns, the ball."""
         return cls((0,) * n_columns, size)
 
@@ -160,8 +160,8 @@ class Disk(NamedTuple):
         return self.from_stored(_mobius_sum(-origin, positions.astype(np.float64)))
 
 
-Curved = Sphere | Torus | Disk
-Space = Flat | Curved
+type Curved = Sphere | Torus | Disk
+type Space = Flat | Curved
 SPACES: dict[str, type[Curved]] = {"sphere": Sphere, "torus": Torus, "poincare": Disk}
 
 

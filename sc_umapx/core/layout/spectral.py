@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Graph, Ints
-from ..workers import Workers
+from ..backend.workers import Workers
 from .coarsen import Level, coarsen
 from .components import label_components
 

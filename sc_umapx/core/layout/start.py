@@ -7,16 +7,16 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Array, Floats, Graph, Groups, Ints, by_size
+from ..backend.workers import Workers
 from ..linalg import group_means, matmul, normalised, principal_scores
-from ..workers import Workers
 from .coarsen import Level
 from .components import diameter, label_components
 from .scaling import scale_distances, scale_paths
 from .spectral import eigenmaps
 
-NamedStart = Literal["multilevel", "spectral", "pca", "random"]
+type NamedStart = Literal["multilevel", "spectral", "pca", "random"]
 # Gives some cells' coordinates in the data, in rows of whole vectors. The cells come in ascending order.
-Coordinates = Callable[[Ints], Floats]
+type Coordinates = Callable[[Ints], Floats]
 
 # Cells whose mean stands for a coarse node.
 CELLS_PER_NODE = 32
@@ -37,7 +37,7 @@ MAX_OUTLIER = 1.6
 
 
 @dataclass(frozen=True)
-class Summary:
+class CoarseGraph:
     """The coarsest level, the cells per node and, if known, the nodes' centred place in the data."""
 
     level: Level
@@ -46,7 +46,7 @@ class Summary:
     scores: Floats | None  # principal components of `points`
 
     @classmethod
-    def of(cls, level: Level, owners: Ints, coordinates: Coordinates | None, n_components: int) -> "Summary":
+    def of(cls, level: Level, owners: Ints, coordinates: Coordinates | None, n_components: int) -> CoarseGraph:
         """Summarise the cells by their `owners`, the nodes of `level`."""
         counts = np.bincount(owners, minlength=level.graph.n_nodes)
         if coordinates is None:
@@ -58,7 +58,7 @@ class Summary:
         points = normalised(_centred(means, counts)).astype(np.float32)
         return cls(level, counts, points, _signed_scores(points, counts, n_components))
 
-    def in_dimensions(self, n_components: int) -> "Summary":
+    def in_dimensions(self, n_components: int) -> CoarseGraph:
         """Return the summary with another number of principal components."""
         if self.points is None:
             return self
@@ -75,7 +75,7 @@ def _signed_scores(points: Floats, counts: Array, n_components: int) -> Floats:
     return np.where((loadings * loadings * loadings).sum(axis=0) < 0, -scores, scores)
 
 
-def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int, workers: Workers) -> Floats:
+def named_start(name: NamedStart, summary: CoarseGraph, n_components: int, seed: int, workers: Workers) -> Floats:
     """Return the positions of the summary's nodes."""
     counts, points, scores = summary.counts, summary.points, summary.scores
     by_data = None
@@ -97,7 +97,7 @@ def named_start(name: NamedStart, summary: Summary, n_components: int, seed: int
     return _by_component(within, summary, by_data)
 
 
-def widened_for_chains(positions: Floats, summary: Summary, graph: Graph) -> Floats:
+def widened_for_chains(positions: Floats, summary: CoarseGraph, graph: Graph) -> Floats:
     """Return a start with room for a long line or ring to lie unfolded."""
     if diameter(summary.level.graph) <= MIN_CHAIN_HOPS:
         return positions
@@ -119,7 +119,7 @@ def spread_of(positions: Array, counts: Array) -> tuple[Array, float]:
     return centred, _radius(centred, counts)
 
 
-def _by_component(within: Array, summary: Summary, by_data: Floats | None) -> Floats:
+def _by_component(within: Array, summary: CoarseGraph, by_data: Floats | None) -> Floats:
     """Give each component an area in keeping with its cells, around its place in the data."""
     labels = label_components(summary.level.graph)
     sizes = np.bincount(labels, summary.counts)

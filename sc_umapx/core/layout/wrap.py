@@ -9,15 +9,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .. import simd
 from ..arrays import Array, Floats, Graph
-from ..jit import kernel
-from ..simd import LANES
-from ..workers import Workers
+from ..backend import simd
+from ..backend.jit import kernel
+from ..backend.simd import LANES
+from ..backend.workers import Workers
 from .circles import wound_angles
 from .options import LayoutOptions
 from .spaces import SPACES, Curved, Disk, Sphere, separation
-from .start import PLAIN_RADIUS, NamedStart, Summary, named_start, spread_of
+from .start import PLAIN_RADIUS, CoarseGraph, NamedStart, named_start, spread_of
 
 # A space's size, over the radius of the flat start. The sphere and the torus just hold that start.
 # A smaller disk is more curved: it has more room for branches, and crowds more cells at its rim.
@@ -31,7 +31,7 @@ MARGIN = 1.15
 # Overlap is measured at so many nodes, among so many nearest to each.
 N_PROBES, N_NEAREST = 128, 6
 
-Overlap = Callable[[Curved, Floats], float]
+type Overlap = Callable[[Curved, Floats], float]
 
 
 def given_curved_start(stored: Array, options: LayoutOptions) -> tuple[Curved, Floats]:
@@ -41,7 +41,7 @@ def given_curved_start(stored: Array, options: LayoutOptions) -> tuple[Curved, F
 
 
 def named_curved_start(
-    name: NamedStart, summary: Summary, options: LayoutOptions, seed: int, workers: Workers
+    name: NamedStart, summary: CoarseGraph, options: LayoutOptions, seed: int, workers: Workers
 ) -> tuple[Curved, Floats]:
     """Return a space of a size to suit the data, and the positions of the summary's nodes in it."""
     flat, own_radius = spread_of(named_start(name, summary, options.n_components, seed, workers), summary.counts)

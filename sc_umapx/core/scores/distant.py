@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from ..arrays import Array, Floats
-from ..workers import Workers
+from ..backend.workers import Workers
+from ..neighbors.distances import Distances
 from .estimate import UNDEFINED, Estimate, correlation, mean, random_others
-from .rulers import Ruler
 
 # They give standard errors near 0.001.
 N_TRIPLETS = 100_000
@@ -22,13 +22,15 @@ class Triplets:
     shown: Floats
 
     @classmethod
-    def sample(cls, data: Ruler, embedding: Ruler, seed: int, workers: Workers, size: int = N_TRIPLETS) -> Self:
+    def sample(
+        cls, data: Distances, embedding: Distances, seed: int, workers: Workers, size: int = N_TRIPLETS
+    ) -> Self:
         """Measure the same triplets on both sides."""
         rng = np.random.default_rng(seed)
         anchors = np.tile(rng.integers(data.n_cells, size=size, dtype=np.int32), 2)
         others = random_others(anchors, data.n_cells, rng)
 
-        def measured(ruler: Ruler) -> Floats:
+        def measured(ruler: Distances) -> Floats:
             parts = workers.ranges(lambda i, j: ruler.pairs(anchors[i:j], others[i:j]), len(anchors), 4096)
             return np.concatenate(parts).reshape(2, size)
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..arrays import Array, Floats, Graph, Ints
-from ..workers import Workers
+from ..backend.workers import Workers
+from ..neighbors.distances import PANEL, Distances
 from .estimate import Estimate, mean, random_others
-from .rulers import PANEL, Ruler
 
 # q stays this far from 0 and 1, so that two cells on one spot cost much but not infinitely much.
 MIN_SIMILARITY = 1e-12
@@ -15,7 +15,7 @@ ROWS_PER_TASK = 4096
 
 
 def cross_entropy(
-    graph: Graph, embedding: Ruler, a: float, b: float, seed: int | None, workers: Workers
+    graph: Graph, embedding: Distances, a: float, b: float, seed: int | None, workers: Workers
 ) -> Estimate:
     """Return the sum over pairs of p log(p / q) + (1 - p) log((1 - p) / (1 - q)).
 

@@ -1,21 +1,21 @@
-"""Exact neighbours and ranks for chosen cells, the probes, in one pass over the others and little memory."""
+"""Exact neighbors and ranks for chosen cells, the probes, in one pass over the others and little memory."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import simd
 from ..arrays import Array, Floats, Ints
-from ..jit import kernel
-from ..simd import LANES
-from ..workers import Workers
-from .rulers import PANEL, QUARTERS, Ruler
+from ..backend import simd
+from ..backend.jit import kernel
+from ..backend.simd import LANES
+from ..backend.workers import Workers
+from ..neighbors.distances import PANEL, QUARTERS, Distances
 
 # Cells measured at a time; their keys to a panel of probes fill half of a level 2 cache.
 TILE_CELLS = 2048
 
 
-class Survey(NamedTuple):
+class Ranks(NamedTuple):
     """What each probe sees, a row for each."""
 
     nearest: Ints  # its k nearest other cells, nearest first
@@ -23,8 +23,8 @@ class Survey(NamedTuple):
     n_nearer: Ints  # for each of its targets, how many other cells are nearer, or with `count_ties` no farther
 
 
-def survey(
-    ruler: Ruler,
+def rank_cells(
+    ruler: Distances,
     probes: Ints,
     workers: Workers,
     *,
@@ -32,7 +32,7 @@ def survey(
     targets: Ints | None = None,
     among: Ints | None = None,
     count_ties: bool = False,
-) -> Survey:
+) -> Ranks:
     """Find each probe's `k` nearest, and rank its row of `targets`, among all cells or some in ascending order."""
     cells = np.arange(ruler.n_cells, dtype=np.int32) if among is None else among
     wanted = np.empty((len(probes), 0), np.int32) if targets is None else targets
@@ -55,7 +55,7 @@ def survey(
         return found.T, ruler.distances(best).T, counts.T
 
     parts = workers.map(survey_panel, -(-len(probes) // PANEL), "scores")
-    return Survey(*(np.concatenate(part)[: len(probes)] for part in zip(*parts, strict=True)))
+    return Ranks(*(np.concatenate(part)[: len(probes)] for part in zip(*parts, strict=True)))
 
 
 @kernel

@@ -5,13 +5,13 @@ import pytest
 from scipy import sparse
 
 from sc_umapx.core.arrays import Graph
-from sc_umapx.core.geometry import Geometry
+from sc_umapx.core.backend.workers import Workers
 from sc_umapx.core.layout.density import VARIANCE_SHIFT, Density, log_radii
 from sc_umapx.core.layout.descent import Epoch, Motion, Phase, displace
 from sc_umapx.core.layout.edges import interleave
 from sc_umapx.core.layout.forces import CORE, POWER_ERROR
+from sc_umapx.core.layout.geometry import Geometry
 from sc_umapx.core.layout.spaces import SPACES, Flat
-from sc_umapx.core.workers import Workers
 
 N_CELLS, N_NEGATIVES, SIZE = 45, 4, 1.5
 NAMES = ["euclidean", *SPACES]
@@ -131,6 +131,6 @@ def test_centring_the_disk_keeps_distances():
 def test_radii_are_standardised_logs_whatever_the_scale(scale):
     distances = np.random.default_rng(0).lognormal(size=(50, 50)) * (1 - np.eye(50))
     logs = np.log((distances**2).sum(axis=1))
-    np.fill_diagonal(distances, 7.0)  # a cell is not its own neighbour
+    np.fill_diagonal(distances, 7.0)  # a cell is not its own neighbor
     radii = log_radii(Graph.from_csr(sparse.csr_matrix(scale * distances)), Workers())
     np.testing.assert_allclose(radii, (logs - logs.mean()) / logs.std(), atol=0.02)

@@ -1,0 +1,1 @@
+"""The vector type, compiling and caching, and threads."""

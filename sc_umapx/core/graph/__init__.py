@@ -1,0 +1,1 @@
+"""From neighbors to a fuzzy graph, for one view or several."""

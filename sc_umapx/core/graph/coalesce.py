@@ -1,0 +1,69 @@
+"""Intersection and union of fuzzy sets of edges. Memberships are held as costs, -log(membership)."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Array, Floats, Graph
+from ..backend.workers import Workers
+from .fuzzy import calibrate
+from .symmetric import concatenate, symmetrise
+
+type Combine = Literal["intersection", "union"]
+LN_2, ROOT_HALF = 0.6931471805599453, 0.7071067811865476
+# Rows whose temporary arrays fit in the cache.
+BLOCK = 4096
+
+
+def cost_of(memberships: Array) -> Array:
+    """Return -log to within 1e-9, from exactly rounded steps. libm's differs between CPUs."""
+    fraction, exponent = np.frexp(np.maximum(memberships, 1e-300, dtype=np.float64))
+    is_low = fraction < ROOT_HALF
+    fraction *= 1 + is_low
+    ratio = (fraction - 1) / (fraction + 1)
+    series, squared = np.zeros_like(ratio), ratio * ratio
+    for power in (9, 7, 5, 3, 1):
+        series = series * squared + 2 / power
+    return (is_low - exponent) * LN_2 - series * ratio
+
+
+def combine_graphs(
+    graphs: list[Graph], weights: list[float], combine: Combine, floor: float, workers: Workers
+) -> Graph:
+    """Return the joint cost of every edge that a graph of positive weight has. Their rows are sorted."""
+    top = max(weights)
+    used = [(graph.to_csr(), weight / top) for graph, weight in zip(graphs, weights, strict=True) if weight > 0]
+
+    def combine_block(block: int) -> Graph:
+        at = slice(block * BLOCK, (block + 1) * BLOCK)
+        return _combine_rows([(matrix[at], weight) for matrix, weight in used], combine, floor)
+
+    return concatenate(workers.map(combine_block, -(-graphs[0].n_nodes // BLOCK)), workers)
+
+
+def _combine_rows(parts: list[tuple[Any, float]], combine: Combine, floor: float) -> Graph:
+    patterns = [
+        sparse.csr_matrix((np.ones_like(rows.data), rows.indices, rows.indptr), rows.shape) for rows, _ in parts
+    ]
+    edges = sum(patterns[1:], patterns[0])
+    costs, either = np.zeros(edges.nnz), np.zeros(edges.nnz)
+    for (rows, weight), pattern in zip(parts, patterns, strict=True):
+        its = np.flatnonzero((edges + pattern).data > edges.data)
+        if combine == "union":
+            either[its] += (1 - either[its]) * weight * rows.data.astype(np.float64)
+        else:
+            own = np.full(edges.nnz, cost_of(np.array([floor]))[0])
+            own[its] = cost_of(rows.data)
+            costs += weight * own
+    costs = cost_of(either) if combine == "union" else costs
+    return Graph.from_csr(edges)._replace(weights=np.maximum(costs, 0).astype(np.float32))
+
+
+def reset_local_connectivity(costs: Graph, n_neighbors: int, workers: Workers) -> Graph:
+    """Give each cell's best edge the weight 1, make its weights sum to log2(k), and symmetrise."""
+    is_linked = np.diff(costs.indptr) > 0
+    lowest: Floats = np.zeros(costs.n_nodes, np.float32)
+    lowest[is_linked] = np.minimum.reduceat(costs.weights, costs.indptr[:-1][is_linked])
+    return symmetrise(calibrate(costs, lowest, math.log2(n_neighbors), workers), 1.0, workers)

@@ -1,0 +1,1 @@
+"""Nearest neighbors and distances. No other code knows metrics."""

@@ -1,0 +1,108 @@
+"""Each list's cells as 7-bit codes on a grid of its own, in panels that vector units read whole.
+
+A list's panels are shells around its centre, from the inside out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets, stable_order
+from ...backend import simd
+from ...backend.jit import inline, kernel
+from ...backend.simd import LANES, Vector
+from ...backend.workers import Workers
+from ...linalg import point_distances
+
+QUARTERS = (0, 1, 2, 3)
+PANEL = len(QUARTERS) * LANES
+# Cells take the codes -63..63, stored with SHIFT added; queries have twice that range.
+SHIFT, QUERY_LIMIT = 64, 127
+# The bias of an empty slot, which no query's pass mark goes down to.
+NEVER = -(2**30)
+# So many lists stay in the cache between the passes over them, and their number fits beside a rough radius.
+LIST_BITS = 4
+
+
+class Codes(NamedTuple):
+    """The lists on their grids. List l owns the panels `first_panel[l]:first_panel[l + 1]`."""
+
+    first_panel: Offsets
+    origin: Floats  # (lists, width): the middle of the grid
+    per_step: Floats  # (lists,): one over its spacing
+    words: Ints  # (panels, features / 4, PANEL): four codes each
+    bias: Ints  # (panels, PANEL): the cell's share of the squared distance, times -1/2
+    cells: Ints  # (panels * PANEL,)
+    shells: Floats  # (panels, 2): the least and greatest distance of their cells from the centre
+
+
+def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, workers: Workers) -> Codes:
+    """Put each list on its grid."""
+    first_panel = offsets(-(-np.diff(lists.starts) // PANEL))
+    n_panels = int(first_panel[-1])
+    codes = Codes(
+        first_panel,
+        aligned_zeros((lists.n_groups, points.shape[1])),
+        np.empty(lists.n_groups, np.float32),
+        aligned_zeros((n_panels, -(-n_features // 4), PANEL), np.int32),
+        np.full((n_panels, PANEL), NEVER, np.int32),
+        np.zeros(n_panels * PANEL, np.int32),
+        np.tile(np.array([np.inf, 0], np.float32), (n_panels, 1)),
+    )
+
+    def encode_some(task: int) -> None:
+        start = task << LIST_BITS
+        starts = lists.starts[start : start + (1 << LIST_BITS) + 1]
+        cells = lists.members[starts[0] : starts[-1]]
+        numbers = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+        radii = point_distances(centres, start + numbers, points, cells[:, None])[:, 0]
+        order = stable_order(numbers << 31 - LIST_BITS | radii.view(np.int32) >> LIST_BITS)
+        some, row = Groups(starts - starts[0], cells[order]), np.empty(points.shape[1], np.int8)
+        _encode_lists(points, some, radii[order], start, row, row.view(np.int32), codes)
+
+    workers.map(encode_some, -(-lists.n_groups >> LIST_BITS))
+    return codes
+
+
+def coding_errors(left: Floats, right: Floats, groups: Ints, codes: Codes) -> Array:
+    """Return how much longer, in steps, pairs of rows are on the grids of `groups` than they really are."""
+    one, other = ((rows - codes.origin[groups]) * codes.per_step[groups, None] for rows in (left, right))
+    coded, real = np.rint(one) - np.rint(other), one - other
+    return np.sqrt((coded * coded).sum(axis=1)) - np.sqrt((real * real).sum(axis=1))
+
+
+@kernel
+def _encode_lists(
+    points: Floats, lists: Groups, radii: Floats, start: int, row: Array, words: Ints, codes: Codes
+) -> None:
+    for group in range(start, start + len(lists.starts) - 1):
+        first, end = lists.starts[group - start], lists.starts[group - start + 1]
+        extent = simd.splat(2.0**-56)
+        for column in range(0, points.shape[1], LANES):
+            low = high = simd.load(points, (lists.members[first], column))
+            for at in range(first, end):
+                values = simd.load(points, (lists.members[at], column))
+                low, high = simd.minimum(low, values), simd.maximum(high, values)
+            middle = (low + high) * 0.5
+            simd.store(codes.origin, (group, column), middle)
+            extent = simd.maximum(extent, simd.maximum(high - middle, middle - low))
+        codes.per_step[group] = (SHIFT - 1) / simd.greatest(extent)
+        for at in range(first, end):
+            slot, cell = codes.first_panel[group] * PANEL + at - first, lists.members[at]
+            norm = simd.splat(0.0)
+            for column in range(0, points.shape[1], LANES):
+                code = simd.rint(on_grid(points, cell, codes, group, column))
+                norm = simd.fma(code, code, norm)
+                simd.store(row, column, simd.to_int(code + SHIFT))
+            for word in range(codes.words.shape[1]):
+                codes.words[slot // PANEL, word, slot % PANEL] = words[word]
+            codes.bias[slot // PANEL, slot % PANEL] = -np.int32(simd.total(norm) * 0.5)
+            codes.cells[slot] = cell
+            codes.shells[slot // PANEL, 0] = min(codes.shells[slot // PANEL, 0], radii[at])
+            codes.shells[slot // PANEL, 1] = max(codes.shells[slot // PANEL, 1], radii[at])
+
+
+@inline
+def on_grid(points: Floats, row: int, codes: Codes, group: int, column: int) -> Vector:
+    """Return sixteen features of a row in the steps of a list's grid, not yet rounded."""
+    return (simd.load(points, (row, column)) - simd.load(codes.origin, (group, column))) * codes.per_step[group]

@@ -1,0 +1,1 @@
+"""New cells: their neighbors in a reference, their place, labels and novelty."""

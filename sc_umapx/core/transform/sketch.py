@@ -1,0 +1,95 @@
+"""Choose a subset of cells that shows the common types in proportion and keeps the rare ones.
+
+k-means on a uniform sample puts centres where cells are many. A type too rare for a centre of its
+own lies far from all of them, so cells are drawn the more often the farther they lie.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Array, Floats, Ints, stable_order
+from ..backend.workers import Workers
+from ..linalg import matmul, orthonormal, principal_scores
+from ..neighbors.frame import METRICS, Frame
+from ..neighbors.ivf.kmeans import nearest_centre, partition
+from .search import Views, dense
+
+N_PILOTS = 32_768
+# A centre for so many cells of the sketch: a type that owns one is well represented without help.
+CELLS_PER_CENTRE, MIN_CENTRES, MAX_CENTRES = 100, 32, 256
+# k-means may drift to a few remote cells. A centre with less than this share of the usual number is dropped.
+MIN_CENTRE_SHARE = 0.5
+# Noise fills all dimensions and types mostly the leading ones, so distance is measured along so many
+# leading axes as well as in full. The most unusual of them counts.
+LEADING_AXES = (4, 12)
+# The share of a sketch that is drawn uniformly, which keeps the common types' shapes and proportions.
+UNIFORM_SHARE = 0.5
+# So many of the remotest cells, as a share of the sketch, are nearly sure to be drawn.
+SURE_SHARE = 1 / 32
+BATCH = 4096
+
+
+@dataclass(frozen=True)
+class OutlierScore:
+    """Centres of one view, and the pilot cells' squared distances from them: a sorted row for each measure."""
+
+    frame: Frame
+    centres: Floats
+    axes: Array
+    usual: Floats
+
+    @classmethod
+    def fit(cls, pilots: Array, metric: str, size: int, workers: Workers) -> Self:
+        """Learn from a uniform sample of the cells, for a sketch of `size`."""
+        frame = Frame.fit(pilots, metric if metric in METRICS else "euclidean", workers)
+        points = frame.apply(pilots, workers)
+        n_centres = min(max(size // CELLS_PER_CENTRE, MIN_CENTRES), MAX_CENTRES)
+        lists, centres = partition(points, frame.n_features, max(64, len(points) // n_centres), workers)
+        counts = np.diff(lists.starts)
+        centres = centres[counts >= MIN_CENTRE_SHARE * counts.mean()]
+        scores = principal_scores(centres, np.ones(len(centres)), max(LEADING_AXES))
+        axes = orthonormal(matmul((centres - centres.mean(axis=0)).T, scores))
+        return cls(frame, centres, axes, np.sort(_squared_distances(points, frame, centres, axes), axis=1))
+
+    def tail(self, matrix: Array) -> Floats:
+        """Return the share of cells that lie farther from their centre than each row does."""
+        distances = _squared_distances(self.frame.apply(matrix, Workers()), self.frame, self.centres, self.axes)
+        ranks = [np.searchsorted(usual, own) for usual, own in zip(self.usual, distances, strict=True)]
+        return (1 - np.max(ranks, axis=0) / self.usual.shape[1]).astype(np.float32)
+
+
+def _squared_distances(points: Floats, frame: Frame, centres: Floats, axes: Array) -> Floats:
+    homes = nearest_centre(points, np.arange(len(points), dtype=np.int32), centres, frame.n_features, Workers())
+    offsets = points - centres[homes]
+    leading = np.square(matmul(offsets, axes))
+    return np.stack([*(leading[:, :n].sum(axis=1) for n in LEADING_AXES), np.square(offsets).sum(axis=1)])
+
+
+def tails(models: list[OutlierScore], views: Views, workers: Workers) -> Floats:
+    """Return each cell's smallest tail in any view. A row of NaN is a cell that lacks the view."""
+
+    def of_range(start: int, stop: int) -> Floats:
+        smallest = np.ones(stop - start, np.float32)
+        for model, view in zip(models, views, strict=True):
+            matrix = dense(view[start:stop])
+            if (is_present := ~np.isnan(matrix[:, 0])).any():
+                rows = slice(None) if is_present.all() else is_present
+                smallest[rows] = np.minimum(smallest[rows], model.tail(matrix[rows]))
+        return smallest
+
+    n_cells = views[0].shape[0]
+    return np.concatenate(
+        workers.map(lambda i: of_range(i * BATCH, min((i + 1) * BATCH, n_cells)), -(-n_cells // BATCH))
+    )
+
+
+def draw(tail: Floats, size: int, seed: int) -> Ints:
+    """Return `size` different cells, in ascending order (priority sampling)."""
+    weights = 1 / (tail + np.float32(SURE_SHARE * size / len(tail)))
+    weights *= np.float32((1 - UNIFORM_SHARE) / weights.mean(dtype=np.float64))
+    weights += np.float32(UNIFORM_SHARE)
+    keys = np.random.default_rng([seed, 1]).random(len(tail), np.float32) / weights
+    best = np.flatnonzero(keys <= np.partition(keys, size - 1)[size - 1]).astype(np.int32)
+    return np.sort(best[stable_order(keys[best])[:size]])
