@@ -1,4 +1,4 @@
-"""The little linear algebra we need. BLAS and LAPACK round differently on different CPUs."""
+"""Linear algebra that gives the same bits on every CPU, which BLAS and LAPACK do not."""
 
 import numpy as np
 
@@ -8,16 +8,18 @@ from .backend.jit import inline, kernel
 from .backend.simd import LANES
 
 TILE = 2 * LANES
-# Squarings of the covariance: 2**7 power steps part any two axes whose variances differ by 5%.
+# A loop over scattered rows prefetches this many rows ahead.
+LOOK_AHEAD = 8
+# Squarings of the covariance: 2**7 power iterations separate any two axes whose variances differ by 5%.
 N_SQUARINGS = 7
-# Wider data is first reduced to its leading subspace, in so many steps.
-MAX_WIDTH, N_SUBSPACE_STEPS = 64, 6
+# Wider data is first reduced to its leading subspace, by this many subspace iterations.
+MAX_PCA_WIDTH, N_SUBSPACE_STEPS = 64, 6
 N_POLAR_STEPS = 40
 
 
 @inline
 def squared_distance(left: Floats, i: Scalar, right: Floats, j: Scalar) -> float:
-    """Return the squared distance between two rows of whole vectors."""
+    """Return the squared distance between two rows that are padded to whole vectors."""
     sums = simd.splat(0.0)
     for column in range(0, left.shape[1], LANES):
         difference = simd.load(left, (i, column)) - simd.load(right, (j, column))
@@ -27,7 +29,7 @@ def squared_distance(left: Floats, i: Scalar, right: Floats, j: Scalar) -> float
 
 @inline
 def prefetch_row(points: Floats, row: int) -> None:
-    """Start to fetch a row; the CPU follows on by itself after the first few lines."""
+    """Prefetch the first cache lines of a row; the hardware prefetcher loads the rest."""
     for column in range(0, min(points.shape[1], 8 * LANES), LANES):
         simd.prefetch(points, (row, column))
 
@@ -75,9 +77,9 @@ def multiply_rows(left: Floats, rows: Ints, right: Floats, bias: Floats, out: Fl
                 simd.store(out, (at, column + LANES), high)
 
 
-def pad_columns(matrix: Array, fill: float = 0.0) -> Floats:
-    """Return a float32 copy that is wide enough for `multiply_rows`."""
-    padded = np.full((*matrix.shape[:-1], round_up(matrix.shape[-1], TILE)), fill, np.float32)
+def pad_columns(matrix: Array) -> Floats:
+    """Return a float32 copy that is padded with zeros to a width that `multiply_rows` takes."""
+    padded = np.zeros((*matrix.shape[:-1], round_up(matrix.shape[-1], TILE)), np.float32)
     padded[..., : matrix.shape[-1]] = matrix
     return padded
 
@@ -92,24 +94,23 @@ def matmul(left: Array, right: Array) -> Floats:
 
 
 @kernel
-def _average_groups(points: Floats, groups: Groups, start: int, stop: int, means: Floats) -> None:
-    for group in range(start, stop):
+def _average_groups(points: Floats, groups: Groups, means: Floats) -> None:
+    for group in range(len(means)):
         first, end = groups.starts[group], groups.starts[group + 1]
         for at in range(first, end):
-            prefetch_row(points, groups.members[min(at + 8, end - 1)])
+            prefetch_row(points, groups.members[min(at + LOOK_AHEAD, end - 1)])
             for column in range(0, points.shape[1], LANES):
                 # Summing differences keeps the mean of identical rows exact.
                 origin = simd.load(points, (groups.members[first], column))
-                sums = simd.load(means, (group, column)) + (
-                    simd.load(points, (groups.members[at], column)) - origin
-                )
+                difference = simd.load(points, (groups.members[at], column)) - origin
+                sums = simd.load(means, (group, column)) + difference
                 simd.store(means, (group, column), sums if at < end - 1 else origin + sums / (end - first))
 
 
 def group_means(points: Floats, groups: Groups) -> Floats:
-    """Return each group's mean row; zeros for an empty group. Rows are whole vectors."""
+    """Return each group's mean row; zeros for an empty group. Rows are padded to whole vectors."""
     means = np.zeros((groups.n_groups, points.shape[1]), np.float32)
-    _average_groups(points, groups, 0, groups.n_groups, means)
+    _average_groups(points, groups, means)
     return means
 
 
@@ -129,13 +130,13 @@ def orthonormal(columns: Array) -> Array:
     return rows.T
 
 
-def leading_eigenvectors(matrix: Array, count: int, n_squarings: int = N_SQUARINGS) -> Array:
+def leading_eigenvectors(matrix: Array, count: int) -> Array:
     """Return eigenvectors of a small positive semi-definite matrix as columns, largest first."""
     rest = normalised(matrix).astype(np.float64)
     vectors = np.zeros((len(matrix), count))
     for axis in range(min(count, len(matrix))):
         power = rest
-        for _ in range(n_squarings):
+        for _ in range(N_SQUARINGS):
             power = normalised(matmul(power, power))
         vectors[:, axis] = orthonormal(power[:, [power.diagonal().argmax()]])[:, 0]
         vector = vectors[:, axis]
@@ -148,7 +149,7 @@ def principal_scores(points: Array, mass: Array, count: int) -> Floats:
     """Return the leading principal components of weighted points, each skewed to the positive side."""
     share = (mass / mass.sum())[:, None]
     centred = normalised(points - (points * share).sum(axis=0))
-    if centred.shape[1] > max(MAX_WIDTH, 2 * count):
+    if centred.shape[1] > max(MAX_PCA_WIDTH, 2 * count):
         basis = np.random.default_rng(0).random((centred.shape[1], 2 * count + 16)) - 0.5
         weighted = np.ascontiguousarray((centred * share).T, np.float32)
         for _ in range(N_SUBSPACE_STEPS):
@@ -161,7 +162,7 @@ def principal_scores(points: Array, mass: Array, count: int) -> Floats:
 def best_rotation(moving: Array, fixed: Array) -> Floats:
     """Return the rotation or reflection that takes centred `moving` closest to `fixed`."""
     identity = np.eye(moving.shape[1])
-    # The nudge settles directions that `fixed` leaves open.
+    # Adding a little of the identity fixes the directions that `fixed` leaves undetermined.
     rotation: Array = normalised(matmul(normalised(moving).T, normalised(fixed))) + 1e-3 * identity
     rotation /= np.sqrt((rotation * rotation).sum())
     for _ in range(N_POLAR_STEPS):

@@ -10,8 +10,8 @@ ONE_BITS, PER_OCTAVE = 127 << 23, 1 << 23
 LOG2_E, LN_2 = 1.4426950408889634, 0.6931471805599453
 # Taylor's series of 2**x, highest power first, for |x| <= 1/2.
 EXP2_SERIES = tuple(float(np.float32(LN_2**n / np.prod(np.arange(1, n + 1)))) for n in range(6, -1, -1))
-# log2(1 + x) - x lies near this multiple of x (1 - x), for 0 <= x < 1.
-BULGE = 0.345
+# log2(1 + x) - x is about this multiple of x (1 - x), for 0 <= x < 1.
+LOG2_CURVATURE = 0.345
 
 
 @inline
@@ -31,13 +31,13 @@ def log2(x: Vector) -> Vector:
     """Return log2 of a positive x to within 0.008: a float's bits are nearly its logarithm."""
     rough = simd.to_float(simd.float_bits(x) - ONE_BITS) * (1 / PER_OCTAVE)
     part = rough - simd.floor(rough)
-    return simd.fma(simd.fma(part, -BULGE, BULGE), part, rough)
+    return simd.fma(simd.fma(part, -LOG2_CURVATURE, LOG2_CURVATURE), part, rough)
 
 
 @inline
 def power(x: Vector, exponent: float) -> Vector:
     """Return x**exponent to within 3.2% times (1 + |exponent|), by scaling the float's bits."""
-    offset = (1 - exponent) * (ONE_BITS - BULGE / 8 * PER_OCTAVE)
+    offset = (1 - exponent) * (ONE_BITS - LOG2_CURVATURE / 8 * PER_OCTAVE)
     return simd.from_bits(simd.to_int(simd.fma(simd.to_float(simd.float_bits(x)), exponent, offset)))
 
 

@@ -1,8 +1,8 @@
-"""Rounds of work that threads share without returning to Python between them.
+"""A barrier between rounds of work, which threads pass without returning to Python.
 
-Waking a thread takes as long as a small graph's whole epoch. So threads stay in the kernel and
-claim the pieces of each round from a counter. They wait only for pieces that another thread is
-working on, never for a thread: any number can join or leave, and one alone does everything.
+Waking a thread takes as long as a small graph's whole epoch. So threads stay in the kernel and claim
+the pieces of each round from a counter. The barrier counts finished pieces, not threads, so any
+number of threads can join or leave, and a single one can do all the work.
 """
 
 import time
@@ -18,26 +18,26 @@ from .jit import inline
 from .workers import Workers
 
 CLAIMED, FINISHED = 0, 1
-# After so many looks, about 0.1 ms, the other thread has probably lost its core and is offered this one.
-MAX_SPINS, NAP_SECONDS = 1 << 14, 2e-4
+# After this many spins, about 0.1 ms, a thread sleeps: the one it waits for has probably lost its core.
+MAX_SPINS, SLEEP_SECONDS = 1 << 14, 2e-4
 OVER, STALLED = -1, -2
 
 
 def run_rounds(
-    shift: Callable[[Offsets, int], int], n_pieces: int, per_shift: int, n_threads: int, workers: Workers
+    run_batch: Callable[[Offsets, int], int], n_pieces: int, batch_size: int, n_threads: int, workers: Workers
 ) -> None:
-    """Have up to `n_threads` work off all pieces, in shifts that are short enough for Ctrl-C to be heard.
+    """Do all pieces on up to `n_threads`, in batches that are short enough for Ctrl-C to take effect.
 
-    `shift(counters, count)` does up to `count` pieces, and returns how many remain if it was STALLED.
+    `run_batch(counters, count)` does up to `count` pieces, and returns how many remain if it was STALLED.
     """
     counters = np.zeros(2, np.int64)
 
     def work(_: int) -> None:
-        count = per_shift
-        while count := shift(counters, count):
-            time.sleep(NAP_SECONDS)
+        count = batch_size
+        while count := run_batch(counters, count):
+            time.sleep(SLEEP_SECONDS)
 
-    workers.map(work, n_pieces // per_shift + n_threads, n_threads=n_threads)
+    workers.map(work, n_pieces // batch_size + n_threads, n_threads=n_threads)
 
 
 @inline
@@ -47,15 +47,15 @@ def claim(counters: Offsets, per_round: int, n_pieces: int) -> int:
         piece = _load(counters, CLAIMED)
         if piece == n_pieces:
             return OVER
-        if _load(counters, FINISHED) >= piece - piece % per_round and _step_from(counters, CLAIMED, piece):
+        if _load(counters, FINISHED) >= piece - piece % per_round and _increment_if(counters, CLAIMED, piece):
             return piece
     return STALLED
 
 
 @inline
 def finish(counters: Offsets) -> None:
-    """Count a piece as finished, which shows what it wrote to the other threads."""
-    while not _step_from(counters, FINISHED, _load(counters, FINISHED)):
+    """Count a piece as finished, which makes its writes visible to the other threads."""
+    while not _increment_if(counters, FINISHED, _load(counters, FINISHED)):
         pass
 
 
@@ -72,7 +72,7 @@ def _load(typing: Any, counters: Any, at: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _step_from(typing: Any, counters: Any, at: Any, value: Any) -> Any:
+def _increment_if(typing: Any, counters: Any, at: Any, value: Any) -> Any:
     """Add one to a counter if it still has `value`, and return whether it had."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

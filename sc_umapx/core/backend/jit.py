@@ -12,8 +12,8 @@ from typing import Any, cast
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-# No fastmath, so that every CPU rounds alike. No runtime, so kernels cannot allocate: that spares
-# them reference counting and halves the time to compile.
+# Without fastmath, every CPU rounds alike. Without numba's runtime (`_nrt`), kernels cannot allocate,
+# which spares them reference counting and halves the time to compile.
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
@@ -29,11 +29,11 @@ def _announce_compiling() -> None:
     logging.getLogger("sc_umapx").warning("sc_umapx is compiling for this CPU. Later runs reuse the result.")
 
 
-class _SealedFiles(IndexDataCacheFile):  # type: ignore[misc]
-    """Machine code that says what it was compiled from, under a checksum.
+class _ChecksummedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Cache files that store their key and source stamp with the machine code, under a checksum.
 
     numba writes its index first and reuses the names of the files that it points at. After a full
-    disk, or two kinds of CPU at once on a shared home folder, it can point at the wrong code.
+    disk, or two kinds of CPU at once on a shared home folder, the index can point at the wrong code.
     """
 
     def save(self, key: Any, data: Any) -> None:
@@ -49,7 +49,7 @@ class _SealedFiles(IndexDataCacheFile):  # type: ignore[misc]
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
-    """numba's cache, but never stale and never fatal.
+    """numba's cache, but any edit to the core invalidates it, and a damaged file only causes a recompile.
 
     numba watches only the file that defines a kernel, not those whose code it inlines.
     """
@@ -57,7 +57,7 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = (_source_digest(), self._impl.locator.get_source_stamp())
-        self._cache_file = _SealedFiles(self._cache_path, self._impl.filename_base, stamp)
+        self._cache_file = _ChecksummedFiles(self._cache_path, self._impl.filename_base, stamp)
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(sig, codegen), numba.config.BOUNDSCHECK)
@@ -90,6 +90,6 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call, into its callers.
 
-    It is compiled anew for a literal argument, so a counter that callers pass starts as `np.int64(0)`.
+    numba compiles another copy for a literal argument, so callers start their counters at `np.int64(0)`.
     """
     return cast("Function", numba.njit(**OPTIONS, forceinline=True, no_cpython_wrapper=True)(function))

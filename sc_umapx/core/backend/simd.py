@@ -1,4 +1,4 @@
-"""Sixteen numbers as one value, for kernels. LLVM splits them to fit narrower CPUs.
+"""A SIMD vector of sixteen lanes, for kernels. LLVM splits it to fit narrower CPUs.
 
 A `Lanes` value is one vector of float32 or int32, or a stack of them with one per coordinate.
 Operators and the functions below work lane by lane; scalars and single vectors broadcast.
@@ -18,6 +18,8 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
+# A panel is a stack of four vectors, whose lanes fill one 64-bit mask. `load_stack` reads one with QUARTERS.
+QUARTERS, PANEL = (0, 1, 2, 3), 4 * LANES
 type Vector = Any  # in annotations: a Lanes value, which exists only inside kernels
 
 _I8, _I16, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -106,7 +108,7 @@ class _Emitter:
 
 
 def _primitive(returns: Any) -> Callable[[Callable[[_Emitter], Any]], Callable[..., Any]]:
-    """Make a kernel function of an emitting one. `returns` is a type, or finds it from the arguments'."""
+    """Turn a function that emits IR into one for kernels. `returns` is a type, or maps argument types to one."""
 
     def define(emit: Callable[[_Emitter], Any]) -> Callable[..., Any]:
         def function(*args: Any) -> Any:
@@ -351,7 +353,7 @@ def gather_points(code: _Emitter) -> Any:
     first = code.address(_F32, depth, [_I64(0)])
     vectors: list[Any] = []
     # Plain loads beat gather instructions, which microcode updates have slowed on many CPUs.
-    # Two coordinates travel as one double, which halves them.
+    # Two coordinates are loaded as one double, which halves the number of loads.
     while (axis := len(vectors)) < depth:
         width = min(2, depth - axis)
         element = ir.DoubleType() if width == 2 else _F32

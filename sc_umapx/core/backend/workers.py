@@ -1,7 +1,7 @@
 """Threads for `nogil` kernels.
 
 A plain pool that lives for one call survives forks and concurrent callers, which numba's threading
-layers do not. Tasks write disjoint outputs, so who runs which cannot change a result.
+layers do not. Tasks write disjoint outputs, so scheduling cannot change a result.
 """
 
 from collections.abc import Callable
@@ -13,12 +13,12 @@ type Report = Callable[[str, float], None]
 
 # More tasks than threads even out uneven rows; each task costs a turn at the interpreter lock.
 TASKS_PER_THREAD = 2
-# No task is longer than this many times the shortest worth a thread, so that Ctrl-C is heard.
-LONGEST_TASK = 64
+# A task holds at most about this many grains of items, so that Ctrl-C takes effect soon.
+MAX_GRAINS_PER_TASK = 64
 
 
 class Workers:
-    """`n_threads` threads, the calling one among them. `report` hears of a stage's progress."""
+    """`n_threads` threads, the calling one among them. `report` is called with a stage's progress."""
 
     def __init__(self, n_threads: int = 1, report: Report = lambda stage, done: None) -> None:
         self.n_threads = n_threads
@@ -36,7 +36,7 @@ class Workers:
     ) -> list[Result]:
         """Return `task(0)`, `task(1)` and so on. An exception in any thread stops them all.
 
-        `n_threads` holds the number of threads below the usual.
+        A nonzero `n_threads` uses fewer threads than the pool has.
         """
         results: dict[int, Result] = {}
         waiting, lock = iter(range(n_tasks)), Lock()
@@ -71,6 +71,6 @@ class Workers:
 
         Where ranges end depends on the number of threads, so results must not depend on it.
         """
-        wanted = max(self.n_threads * TASKS_PER_THREAD, n_items // (grain * LONGEST_TASK))
+        wanted = max(self.n_threads * TASKS_PER_THREAD, n_items // (grain * MAX_GRAINS_PER_TASK))
         n_tasks = max(1, min(wanted, n_items // grain))
         return self.map(lambda i: task(n_items * i // n_tasks, n_items * (i + 1) // n_tasks), n_tasks, stage)

@@ -7,14 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Graph
+from ..backend.approx import LN_2
 from ..backend.workers import Workers
 from .fuzzy import calibrate
 from .symmetric import concatenate, symmetrise
 
 type Combine = Literal["intersection", "union"]
-LN_2, ROOT_HALF = 0.6931471805599453, 0.7071067811865476
-# Rows whose temporary arrays fit in the cache.
-BLOCK = 4096
+ROOT_HALF = 0.7071067811865476
+# The rows that are combined at a time, so that their temporary arrays fit in the cache.
+COMBINED_ROWS = 4096
 
 
 def cost_of(memberships: Array) -> Array:
@@ -37,10 +38,10 @@ def combine_graphs(
     used = [(graph.to_csr(), weight / top) for graph, weight in zip(graphs, weights, strict=True) if weight > 0]
 
     def combine_block(block: int) -> Graph:
-        at = slice(block * BLOCK, (block + 1) * BLOCK)
+        at = slice(block * COMBINED_ROWS, (block + 1) * COMBINED_ROWS)
         return _combine_rows([(matrix[at], weight) for matrix, weight in used], combine, floor)
 
-    return concatenate(workers.map(combine_block, -(-graphs[0].n_nodes // BLOCK)), workers)
+    return concatenate(workers.map(combine_block, -(-graphs[0].n_nodes // COMBINED_ROWS)), workers)
 
 
 def _combine_rows(parts: list[tuple[Any, float]], combine: Combine, floor: float) -> Graph:

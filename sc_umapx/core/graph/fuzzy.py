@@ -14,8 +14,8 @@ from .symmetric import symmetrise
 
 # UMAP's floor on sigma, as a share of the mean distance.
 MIN_SIGMA_SHARE = 1e-3
-TOLERANCE, MAX_STEPS = 2e-6, 100
-GRAIN = 2048
+SUM_TOLERANCE, MAX_NEWTON_STEPS = 2e-6, 100
+SIGMA_GRAIN = 2048
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def memberships(neighbors: Neighbors, calibration: Calibration, workers: Workers
     distances = as_graph(neighbors)
     rho = np.empty(distances.n_nodes, np.float32)
     connectivity = float(calibration.local_connectivity)
-    workers.ranges(lambda i, j: _local_radius(distances, connectivity, i, j, rho), len(rho), 8 * GRAIN)
+    workers.ranges(lambda i, j: _local_radius(distances, connectivity, i, j, rho), len(rho), 8 * SIGMA_GRAIN)
     target = math.log2(neighbors.indices.shape[1] + 1) * calibration.bandwidth
     return calibrate(distances, rho, target, workers)
 
@@ -67,13 +67,13 @@ def calibrate(distances: Graph, rho: Floats, target: float, workers: Workers) ->
         width = np.diff(distances.indptr[start : stop + 1]).max(initial=0)
         _calibrate_rows(distances, rho, target, start, stop, np.empty((width + 1, LANES), np.float32), weights)
 
-    workers.ranges(solve, distances.n_nodes, GRAIN)
+    workers.ranges(solve, distances.n_nodes, SIGMA_GRAIN)
     return distances._replace(weights=weights)
 
 
 @kernel
 def _local_radius(distances: Graph, connectivity: float, start: int, stop: int, rho: Floats) -> None:
-    """Interpolate the distance of the `connectivity`-th neighbor that is not a twin."""
+    """Interpolate the distance of the `connectivity`-th neighbor that is not a duplicate (rho)."""
     whole, part = int(connectivity), connectivity - int(connectivity)
     for cell in range(start, stop):
         first, end = distances.indptr[cell], distances.indptr[cell + 1]
@@ -114,16 +114,16 @@ def _calibrate_rows(
 
 @inline
 def _solve(excess: Floats, width: Scalar, target: float) -> None:
-    """Replace excesses by weights. The sum is convex in 1 / sigma, so Newton's steps never overshoot."""
+    """Replace each d - rho by its weight. The sum is convex in 1 / sigma, so Newton's steps never overshoot."""
     rate = simd.splat(1e-20)
-    for _ in range(MAX_STEPS):
+    for _ in range(MAX_NEWTON_STEPS):
         surplus, slope = simd.splat(-target), simd.splat(1e-30)
         for column in range(width):
             values = simd.load(excess, (column, 0))
             weight = approx.exp(values * rate * -1.0)
             surplus, slope = surplus + weight, simd.fma(values, weight, slope)
         better = simd.minimum(rate + surplus / slope, 1 / MIN_SIGMA_SHARE)
-        better = simd.where(surplus > TOLERANCE * target, better, rate)
+        better = simd.where(surplus > SUM_TOLERANCE * target, better, rate)
         if not simd.bitmask(better > rate):
             break
         rate = better

@@ -1,6 +1,6 @@
 """The fuzzy union of a directed graph with its transpose.
 
-Edges are first dealt into buckets by the row they point at. Each bucket then fits in cache and is
+Edges are first scattered into buckets by their target row. Each bucket then fits in cache and is
 merged on its own, which is what makes a transpose fast and parallel.
 """
 
@@ -11,7 +11,7 @@ from ..backend import simd
 from ..backend.jit import inline, kernel
 from ..backend.workers import Workers
 
-# More buckets are smaller, but dealing into them touches more pages at once.
+# More buckets are smaller, but scattering into them touches more pages at once.
 MAX_BUCKETS, MIN_BUCKET_BITS = 1024, 11
 
 
@@ -19,14 +19,16 @@ def symmetrise(graph: Graph, mix: float, workers: Workers) -> Graph:
     """Return mix (W + W' - W o W') + (1 - mix) W o W', sorted and without zeros."""
     bits = max(MIN_BUCKET_BITS, (graph.n_nodes // MAX_BUCKETS).bit_length())
     n_buckets = ((graph.n_nodes - 1) >> bits) + 1
-    incoming, bucket_starts = _deal(graph, bits, n_buckets, workers)
+    incoming, bucket_starts = _scatter(graph, bits, n_buckets, workers)
 
     def merge(bucket: int) -> Graph:
         start, stop = bucket << bits, min((bucket + 1) << bits, graph.n_nodes)
         edges = incoming[bucket_starts[bucket] : bucket_starts[bucket + 1]]
-        room = len(edges) + graph.indptr[stop] - graph.indptr[start] + 1
-        merged = Graph(np.zeros(stop - start + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
-        pairs = np.empty(room + 2 * (stop - start), np.int64)
+        capacity = len(edges) + graph.indptr[stop] - graph.indptr[start] + 1
+        merged = Graph(
+            np.zeros(stop - start + 1, np.int64), np.empty(capacity, np.int32), np.empty(capacity, np.float32)
+        )
+        pairs = np.empty(capacity + 2 * (stop - start), np.int64)
         _merge_rows(graph, start, edges, np.float32(mix), np.zeros(stop - start + 1, np.int64), pairs, merged)
         return merged
 
@@ -36,7 +38,7 @@ def symmetrise(graph: Graph, mix: float, workers: Workers) -> Graph:
 
 
 def concatenate(pieces: list[Graph], workers: Workers) -> Graph:
-    """Stack graphs' rows. `pieces` is emptied along the way, to keep the peak of memory low."""
+    """Stack graphs' rows. `pieces` is emptied as it is copied, to keep the peak of memory low."""
     indptr = offsets(np.concatenate([np.diff(piece.indptr) for piece in pieces]))
     starts = offsets(np.array([piece.indptr[-1] for piece in pieces]))
     whole = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
@@ -52,24 +54,28 @@ def concatenate(pieces: list[Graph], workers: Workers) -> Graph:
     return whole
 
 
-def _deal(graph: Graph, bits: int, n_buckets: int, workers: Workers) -> tuple[Ints, Offsets]:
+def _scatter(graph: Graph, bits: int, n_buckets: int, workers: Workers) -> tuple[Ints, Offsets]:
     """Return rows of (target, source, weight's bits), by bucket and then source, and where buckets start."""
     n_parts = max(1, n_buckets // 8)
     bounds = np.arange(n_parts + 1) * graph.n_nodes // n_parts
     cursors, edges = np.zeros((n_parts, n_buckets), np.int64), np.empty((len(graph.indices), 3), np.int32)
 
-    def deal(*, write: bool) -> None:
-        workers.map(lambda i: _deal_rows(graph, bounds[i], bounds[i + 1], bits, write, cursors[i], edges), n_parts)
+    def scatter(*, write: bool) -> None:
+        workers.map(
+            lambda i: _scatter_rows(graph, bounds[i], bounds[i + 1], bits, write, cursors[i], edges), n_parts
+        )
 
-    deal(write=False)
+    scatter(write=False)
     starts = offsets(cursors.T.ravel())
     cursors[:] = starts[:-1].reshape(n_buckets, n_parts).T
-    deal(write=True)
+    scatter(write=True)
     return edges, starts[::n_parts]
 
 
 @kernel
-def _deal_rows(graph: Graph, start: int, stop: int, bits: int, write: bool, cursors: Offsets, edges: Ints) -> None:
+def _scatter_rows(
+    graph: Graph, start: int, stop: int, bits: int, write: bool, cursors: Offsets, edges: Ints
+) -> None:
     for source in range(start, stop):
         for at in range(np.uint64(graph.indptr[source]), np.uint64(graph.indptr[source + 1])):
             target = np.uint32(graph.indices[at])
@@ -80,7 +86,7 @@ def _deal_rows(graph: Graph, start: int, stop: int, bits: int, write: bool, curs
                 edges[place, 2] = simd.float_bits(graph.weights[at])
 
 
-END = 2**63 - 1
+SENTINEL = 2**63 - 1
 
 
 @kernel
@@ -99,13 +105,13 @@ def _merge_rows(
         ends[target] += 1
     own_first, size = len(edges) + n_rows, 0
     for row in range(n_rows):
-        pairs[ends[row]] = END
+        pairs[ends[row]] = SENTINEL
         _sort_row(graph, start + row, pairs, own_first)
         own, other = own_first, ends[row - 1] + 1 if row else 0
         while True:
             mine, theirs = pairs[np.uint64(own)], pairs[np.uint64(other)]
             first = min(mine, theirs)
-            if first == END:
+            if first == SENTINEL:
                 break
             is_mine, is_theirs = mine >> 32 == first >> 32, theirs >> 32 == first >> 32
             x, y = simd.from_bits(np.int32(mine * is_mine)), simd.from_bits(np.int32(theirs * is_theirs))
@@ -125,4 +131,4 @@ def _sort_row(graph: Graph, row: int, pairs: Array, first: int) -> None:
             place -= 1
         pairs[np.uint64(place)] = pair
         end += 1
-    pairs[end] = END
+    pairs[end] = SENTINEL

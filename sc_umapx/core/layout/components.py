@@ -6,11 +6,11 @@ from ..arrays import Array, Floats, Graph, Groups, Ints, stable_order
 from ..backend import approx
 from ..backend.jit import inline, kernel
 
-# Components are drawn on a raster of such pixels, with at least one empty pixel between them.
+# Components are drawn on a raster with pixels of this size, with at least one empty pixel between them.
 PIXEL = 0.4
 MIN_RASTER = 1024
-# A component that must move tries random spots in a square that grows so much each time.
-GROWTH, MAX_TRIES = 1.02, 1000
+# A component that must move tries random spots in a square that grows by this factor each time.
+SEARCH_GROWTH, MAX_TRIES = 1.02, 1000
 
 
 def label_components(graph: Graph, *, is_symmetric: bool = False) -> Ints:
@@ -96,7 +96,7 @@ def _place(components: Groups, order: Ints, taken: Array, positions: Floats) -> 
     for component in order:
         cells = components.members[components.starts[component] : components.starts[component + 1]]
         shift_x = shift_y = 0
-        reach = 2.0
+        half_side = 2.0
         for attempt in range(MAX_TRIES):
             is_free = True
             for cell in cells:
@@ -106,9 +106,9 @@ def _place(components: Groups, order: Ints, taken: Array, positions: Floats) -> 
                     break
             if is_free:
                 break
-            shift_x = int(reach * (2 * approx.uniform(2 * attempt, component) - 1))
-            shift_y = int(reach * (2 * approx.uniform(2 * attempt + 1, component) - 1)) * y_axis
-            reach = min(reach * GROWTH, x_wrap)
+            shift_x = int(half_side * (2 * approx.uniform(2 * attempt, component) - 1))
+            shift_y = int(half_side * (2 * approx.uniform(2 * attempt + 1, component) - 1)) * y_axis
+            half_side = min(half_side * SEARCH_GROWTH, x_wrap)
         for cell in cells:
             x, y = _pixel(positions[cell, 0]) + shift_x, _pixel(positions[cell, y_axis]) + shift_y
             for around in range(9):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-N_STEPS = 200
+MAX_FIT_STEPS = 200
 # The fit covers three spreads, so it needs the curve to fall well before their end.
-MAX_RATIO = 2
+MAX_DIST_RATIO = 2
 
 
 def fit_curve(min_dist: float, spread: float) -> tuple[float, float]:
@@ -15,13 +15,13 @@ def fit_curve(min_dist: float, spread: float) -> tuple[float, float]:
     """
     if not 1e-3 <= spread <= 1e3:
         raise ValueError(f"`spread` must be between 0.001 and 1000, not {spread}.")
-    if not 0 <= min_dist <= MAX_RATIO * spread:
-        raise ValueError(f"`min_dist` must be between 0 and {MAX_RATIO} times `spread`, not {min_dist}.")
+    if not 0 <= min_dist <= MAX_DIST_RATIO * spread:
+        raise ValueError(f"`min_dist` must be between 0 and {MAX_DIST_RATIO} times `spread`, not {min_dist}.")
     distance = np.linspace(0, 3, 300)[1:]  # in units of the spread
     target = np.exp(-np.maximum(distance - min_dist / spread, 0))
     slope = 2 * np.log(distance)
     log_a, b = 0.0, 1.0
-    for _ in range(N_STEPS):
+    for _ in range(MAX_FIT_STEPS):
         curve = 1 / (1 + np.exp(log_a + b * slope))
         by_a = curve * (curve - 1)
         by_b, error = by_a * slope, target - curve

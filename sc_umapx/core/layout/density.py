@@ -15,26 +15,26 @@ from ..backend import approx, simd
 from ..backend.jit import inline, kernel
 from ..backend.simd import LANES, Vector
 from ..backend.workers import Workers
-from .edges import GRAIN, Edges
+from .edges import BLOCK_GRAIN, Edges
 from .forces import TINY, crossover
 from .spaces import Space, separation
 
 # densMAP's addition to the variance of the log radii, which bounds the force where they are all alike.
 VARIANCE_SHIFT = 0.1
-# Squared radii in the layout count as at least this, so that a heap of twins has a finite logarithm.
+# Squared radii in the layout count as at least this, so that duplicates have a finite logarithm.
 MIN_RADIUS = 1e-4
 # Squared radii in the data count as at least this quantile of the positive ones, for the same reason.
-MIN_QUANTILE = 0.001
+MIN_RADIUS_QUANTILE = 0.001
 
 
 def log_radii(distances: Graph, workers: Workers) -> Floats:
     """Return the standardised log of each row's mean squared distance; 0 for a row that has none."""
     squares = np.empty(distances.n_nodes)
-    workers.ranges(partial(_mean_squares, distances, squares), len(squares), LANES * GRAIN)
+    workers.ranges(partial(_mean_squares, distances, squares), len(squares), LANES * BLOCK_GRAIN)
     is_known, positive = squares >= 0, squares[squares > 0]
     radii = np.zeros(len(squares), np.float32)
     if len(positive):
-        floor = np.quantile(positive, MIN_QUANTILE, method="lower")
+        floor = np.quantile(positive, MIN_RADIUS_QUANTILE, method="lower")
         fractions, octaves = np.frexp(np.maximum(squares[is_known], floor) / floor)
         logs = octaves * approx.LN_2 + _log(fractions)
         radii[is_known] = (logs - logs.mean()) / max(logs.std(), 0.01)
@@ -72,7 +72,7 @@ class Density:
     edges: Edges
     wanted: Floats  # `log_radii` of the data
     per_mass: Floats  # the mean mass over each cell's, since the edges' weights are divided by theirs
-    weights: Floats  # room for the new weights
+    weights: Floats  # scratch for the new weights
 
     @classmethod
     def of(cls, edges: Edges, radii: Floats, mass: Floats, order: Ints) -> Density:
@@ -82,10 +82,10 @@ class Density:
         return cls(edges, radii[order], per_mass, aligned_zeros(edges.weights.shape))
 
     def reweighted(self, space: Space, positions: Floats, b: float, weight: float, workers: Workers) -> Edges:
-        """Return edges that pull down the gradient of their own cost less `weight` times the reward."""
+        """Return edges whose pull descends their own cost minus `weight` times the reward."""
         n_cells, n_blocks = len(self.wanted), len(positions) // LANES
         sums, radii = np.empty((2, len(positions)), np.float32)
-        workers.ranges(partial(_measure, self.edges, space, positions, b, sums, radii), n_blocks, GRAIN)
+        workers.ranges(partial(_measure, self.edges, space, positions, b, sums, radii), n_blocks, BLOCK_GRAIN)
         sums, radii = sums[:n_cells], radii[:n_cells]
         # A cell without edges has no radius.
         has_edges = sums > 0
@@ -98,7 +98,7 @@ class Density:
         factors[:n_cells, 0] = (self.wanted - slope * logs) * (weight / float(np.sqrt(variance))) / (sums + TINY)
         factors[:n_cells, 1] = factors[:n_cells, 0] / radii
         arguments = self.edges, space, positions, b, factors, self.per_mass, self.weights
-        workers.ranges(partial(_reweight, *arguments), n_blocks, GRAIN)
+        workers.ranges(partial(_reweight, *arguments), n_blocks, BLOCK_GRAIN)
         return self.edges._replace(weights=self.weights)
 
 

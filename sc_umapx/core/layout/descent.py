@@ -22,16 +22,16 @@ from .edges import Edges, interleave, visiting_order
 from .forces import attraction, repulsion
 from .spaces import Flat, Space, moved, separation
 
-# Adam's forgetting rates. Long memories average out more noise, and overshoot more.
+# Adam's 1 - beta1 and 1 - beta2. Lower rates average out more noise, and overshoot more.
 FORGET_MOMENTUM, FORGET_POWER = 0.3, 0.1
-# Forces weaker than this take short steps, or a lone cluster would drift away at full speed.
-FAINT_FORCE = 2e-3
-# Cells drawn per epoch to repel the others; few enough to stay in the fastest cache.
+# Adam's epsilon. Weaker forces take short steps, or a lone cluster would drift away at full speed.
+ADAM_EPSILON = 2e-3
+# The pool of negative samples that is drawn per epoch; small enough to stay in the level 1 cache.
 POOL_SIZE = 1024
-# The blocks that a thread claims at a time, at least and at most: about 4 and 60 microseconds' worth.
+# The blocks of 16 cells in a piece of the barrier, at least and at most: about 4 and 60 microseconds' work.
 MIN_PIECE, MAX_PIECE, PIECES_PER_THREAD = 16, 256, 8
-# The blocks that a thread moves between looks at Ctrl-C, and all threads between reports of progress.
-BLOCKS_PER_SHIFT, BLOCKS_PER_RUN = 1 << 14, 1 << 19
+# The blocks that a thread moves between checks for Ctrl-C, and all threads between reports of progress.
+BLOCKS_PER_BATCH, BLOCKS_PER_RUN = 1 << 14, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Motion(NamedTuple):
     before: Floats
     after: Floats
     momentum: Floats
-    power: Floats
+    power: Floats  # Adam's second moment, one per cell
 
     @classmethod
     def starting_at(cls, positions: Floats) -> Motion:
@@ -119,7 +119,7 @@ def descend(
     space: Space,
     radii: Floats | None = None,
 ) -> Floats:
-    """Return the positions after `phases`. Nodes repel as often as they stand in `repellers`.
+    """Return the positions after `phases`. Negative samples are drawn from the entries of `repellers`.
 
     `radii` are the data's `log_radii`, for the phases that reward density.
     """
@@ -148,31 +148,31 @@ def _run(edges: Edges, repellers: Ints, epochs: Array, motion: Motion, space: Sp
     size = min(max(n_blocks // (PIECES_PER_THREAD * workers.n_threads), MIN_PIECE), MAX_PIECE)
     per_epoch, states = -(-n_blocks // size), (motion, motion.swapped())
 
-    def shift(counters: Offsets, count: int) -> int:
+    def run_batch(counters: Offsets, count: int) -> int:
         pool = np.empty((max(POOL_SIZE, epochs["n_negatives"][0]), motion.before.shape[1]), np.float32)
         return _move_pieces(edges, repellers, pool, epochs, states, space, size, counters, count)
 
     n_threads = min(workers.n_threads, -(-per_epoch // PIECES_PER_THREAD))
-    run_rounds(shift, per_epoch * len(epochs), BLOCKS_PER_SHIFT // size, n_threads, workers)
+    run_rounds(run_batch, per_epoch * len(epochs), BLOCKS_PER_BATCH // size, n_threads, workers)
     return states[len(epochs) % 2]
 
 
-def displace(space: Space, positions: Floats, ways: Floats) -> Floats:
-    """Return where each cell's way leads it."""
+def displace(space: Space, positions: Floats, deltas: Floats) -> Floats:
+    """Return the positions after each cell has moved by its tangent vector in `deltas`."""
     if isinstance(space, Flat):  # spares the usual layout a kernel to compile
-        return positions + ways
+        return positions + deltas
     motion = Motion.starting_at(positions)
-    motion.momentum[: len(ways)] = ways
+    motion.momentum[: len(deltas)] = deltas
     _follow_momentum(space, motion)
-    return motion.after[: len(ways)]
+    return motion.after[: len(deltas)]
 
 
 @kernel
 def _follow_momentum(space: Space, motion: Motion) -> None:
     for first in range(0, len(motion.power), LANES):
         here = simd.load_points(motion.before, first, space.axes)
-        way = simd.load_points(motion.momentum, first, space.axes)
-        simd.store_points(motion.after, first, moved(space, here, way, 1.0))
+        delta = simd.load_points(motion.momentum, first, space.axes)
+        simd.store_points(motion.after, first, moved(space, here, delta, 1.0))
 
 
 @kernel
@@ -248,5 +248,5 @@ def _move_blocks(
         power = simd.fma(simd.dot(force, force) - power, epoch.forget_power, power)
         simd.store_points(motion.momentum, first, momentum)
         simd.store(motion.power, first, power)
-        length = epoch.step / (simd.sqrt(power) + FAINT_FORCE)
+        length = epoch.step / (simd.sqrt(power) + ADAM_EPSILON)
         simd.store_points(motion.after, first, moved(space, here, momentum, length))

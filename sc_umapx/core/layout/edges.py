@@ -1,4 +1,4 @@
-"""A graph's edges, rearranged so that sixteen cells can follow theirs in step."""
+"""A graph's edges, rearranged so that a block of sixteen cells reads one edge each per vector."""
 
 from typing import NamedTuple
 
@@ -13,9 +13,9 @@ from ..backend.workers import Workers
 # Cells are sorted by degree within windows of this many: longer ones pad less and cache worse.
 WINDOW_BITS = 9
 GRID_BITS = 10
-# A cell with more edges follows a weighted sample of them, so that hubs cannot slow their block.
+# A cell with more edges keeps a weighted sample of them, so that hubs cannot slow their block.
 MAX_DEGREE = 48
-GRAIN = 128
+BLOCK_GRAIN = 128
 
 
 class Edges(NamedTuple):
@@ -57,7 +57,7 @@ def interleave(graph: Graph, mass: Floats, order: Ints, rank: Ints, seed: int, w
     shape = (int(first_row[-1]), LANES)
     edges = Edges(first_row, aligned_zeros(shape, np.int32), aligned_zeros(shape))
     workers.ranges(
-        lambda i, j: _fill_blocks(graph, mass, order, rank, seed, i, j, edges), len(first_row) - 1, GRAIN
+        lambda i, j: _fill_blocks(graph, mass, order, rank, seed, i, j, edges), len(first_row) - 1, BLOCK_GRAIN
     )
     return edges
 
@@ -83,7 +83,7 @@ def _fill_blocks(
 
 @inline
 def prefetch_edges(graph: Graph, node: int) -> None:
-    """Start to fetch the beginning of a row."""
+    """Prefetch the beginning of a row."""
     first = graph.indptr[node]
     for at in range(first, min(first + LANES + 1, len(graph.indices)), LANES):
         simd.prefetch(graph.indices, at)
@@ -92,7 +92,7 @@ def prefetch_edges(graph: Graph, node: int) -> None:
 
 @inline
 def thinning_quantum(weights: Floats, first: Scalar, end: Scalar, max_degree: Scalar) -> float:
-    """Return a weight such that `thin` leaves at most `max_degree` edges."""
+    """Return a threshold on weights such that `thin` leaves at most `max_degree` edges."""
     quantum = 0.0
     for step in range(3 if end - first > max_degree else 0):
         light, n_heavy = 0.0, 0
@@ -105,7 +105,7 @@ def thinning_quantum(weights: Floats, first: Scalar, end: Scalar, max_degree: Sc
 
 @inline
 def thin(weight: float, quantum: float, carry: float) -> tuple[float, float]:
-    """Keep a heavy edge. Pool light ones until they make a quantum, so that no pull is lost on average."""
+    """Keep an edge above the threshold `quantum`. Sample lighter ones systematically, which is unbiased."""
     if weight >= quantum:
         return weight, carry
     carry += weight

@@ -17,10 +17,10 @@ from .spaces import Disk, Flat, Space
 from .start import CoarseGraph, Coordinates, NamedStart, given_start, named_start, widened_for_chains
 from .wrap import given_curved_start, named_curved_start
 
-# The coarsest summary has a node per so many cells, within these bounds. More nodes keep more of
+# The coarsest level has a node per this many cells, within these bounds. More nodes keep more of
 # the data's distances, at quadratic cost.
 CELLS_PER_NODE, MIN_NODES, MAX_NODES = 5, 100, 600
-# Cells that start on one spot would feel the same forces for ever.
+# Jitter separates cells that start on one spot, which would otherwise always get the same forces.
 JITTER = 0.1
 
 
@@ -47,14 +47,14 @@ def lay_out(
     plan += [[options.coarse_phase(level.graph.n_nodes, is_coarsest=level is levels[-1])] for level in levels[1:]]
 
     space: Space = Flat((0,) * options.n_components)
-    summary, is_flat = None, options.output_metric == "euclidean"
+    coarse, is_flat = None, options.output_metric == "euclidean"
     if isinstance(start, str):
-        summary = CoarseGraph.of(levels[-1], owners[-1], coordinates, options.n_components)
+        coarse = CoarseGraph.of(levels[-1], owners[-1], coordinates, options.n_components)
         if is_flat:
-            positions = named_start(start, summary, options.n_components, seed, workers)
-            positions = widened_for_chains(positions, summary, graph)
+            positions = named_start(start, coarse, options.n_components, seed, workers)
+            positions = widened_for_chains(positions, coarse, graph)
         else:
-            space, positions = named_curved_start(start, summary, options, seed, workers)
+            space, positions = named_curved_start(start, coarse, options, seed, workers)
     elif is_flat:
         positions = given_start(start / options.unit)
     else:
@@ -62,10 +62,10 @@ def lay_out(
     positions = _refine(levels, owners, plan, space, positions, radii, seed, workers)
 
     if not isinstance(space, Flat):
-        positions = space.centred(positions) if summary and isinstance(space, Disk) else positions
+        positions = space.centred(positions) if coarse and isinstance(space, Disk) else positions
         return space.to_stored(positions), Geometry(options.output_metric, space.size * options.unit)
-    if summary:
-        positions = _orient(positions, owners[-1], summary, workers)
+    if coarse:
+        positions = _orient(positions, owners[-1], coarse, workers)
     separate(positions, label_components(graph, is_symmetric=True))
     positions *= options.unit
     return positions, Geometry()
@@ -81,7 +81,7 @@ def _refine(
     seed: int,
     workers: Workers,
 ) -> Floats:
-    """Descend on each level, coarsest first. Only the last hears of the seed, so seeds agree on the whole."""
+    """Descend on each level, coarsest first. Only the finest uses `seed`, so all seeds share one overall shape."""
     ticker = _progress(levels, plan, workers)
     while levels:
         level, depth = levels.pop(), len(levels)
@@ -123,13 +123,13 @@ def _progress(
     return lambda level: lambda n_epochs: tick(level.graph.n_nodes * n_epochs)
 
 
-def _orient(positions: Floats, owners: Ints, summary: CoarseGraph, workers: Workers) -> Floats:
+def _orient(positions: Floats, owners: Ints, coarse: CoarseGraph, workers: Workers) -> Floats:
     """Turn the layout to match the data's principal components or, without data, its own."""
-    counts = summary.counts
+    counts = coarse.counts
     sums = np.stack([np.bincount(owners, axis) for axis in positions.T], axis=1)
     centre = sums.sum(axis=0) / len(positions)
     means = sums / counts[:, None] - centre
-    axes = principal_scores(means, counts, means.shape[1]) if summary.scores is None else summary.scores
+    axes = principal_scores(means, counts, means.shape[1]) if coarse.scores is None else coarse.scores
     rotation, shift = best_rotation(means * counts[:, None], axes), centre.astype(np.float32)
 
     def turn(start: int, stop: int) -> None:

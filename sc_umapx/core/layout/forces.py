@@ -2,15 +2,15 @@
 
 Lengths are in units of a^(-1/2b), where the similarity is q = 1 / (1 + s^b) for a squared distance
 s. An edge costs -log q and a random pair -log(1 - q). With t = s^(1 - b), q = t / (s + t), so one
-power gives either gradient. It is a rough one, since the noise of sampling is far larger and an
-accurate one makes an epoch 60% slower.
+power gives either gradient. The power is approximate, since the noise of sampling is far larger
+and an accurate one makes an epoch 60% slower.
 """
 
 from ..backend import approx, simd
 from ..backend.jit import inline
 from ..backend.simd import Vector
 
-# Repulsion has a pole at s = 0, which umap-learn clips. Ours stops growing below this s: a smaller
+# Repulsion has a pole at s = 0, which umap-learn clips. Here it stops growing below this s: a smaller
 # core keeps tiny clusters wider, and makes the sampled force noisier.
 CORE = 0.18
 TINY = 1e-9
@@ -20,7 +20,7 @@ POWER_ERROR = 0.032
 
 @inline
 def crossover(squared: Vector, b: float) -> Vector:
-    """Return t."""
+    """Return t = s^(1 - b)."""
     return approx.power(squared + TINY, 1 - b)
 
 

@@ -11,25 +11,25 @@ from .spaces import SPACES
 # First step lengths, in the units of the forces. Longer steps untangle more and keep less of the start.
 COARSEST_STEP, FINE_STEP, SINGLE_LEVEL_STEP = 0.25, 0.4, 0.8
 COARSEST_EPOCHS, SINGLE_LEVEL_EPOCHS = 200, 300
-# The levels between, by node count. Long steps would rearrange few nodes as a whole; among many they
-# only undo folds, which the full-size level is too short for.
+# Steps and epochs of the middle levels, by node count. Long steps would rearrange a small level as a whole.
+# In a large one they only undo folds, for which the finest level has too few epochs.
 MIDDLE_STEP = {2_000: 0.4, 4_000: 1.0}
 MIDDLE_EPOCHS = {2_000: 100, 4_000: 300, 30_000: 200, 100_000: 100}
-# Full-size epochs by cell count. A small graph's are nearly free, and each of its cells shows.
+# Epochs of the finest level, by cell count. On a small graph they are nearly free, and every cell is visible.
 FINE_EPOCHS = {5_000: 200, 20_000: 100, 60_000: 60}
-# Merged nodes hold some cells of the next cluster, whose edges would draw the two together.
+# Extra repulsion on coarse levels, whose nodes hold some cells of the next cluster and so draw the two together.
 COARSE_REPULSION = 4.0
 # UMAP's pull fades with distance, so a stretched bridge snaps. Between merged nodes it keeps growing
 # from this squared length on, which holds trajectories together while the wide start contracts.
 COARSE_SPRING_FROM = 16.0
-# Random cells that repel each cell per epoch, for each of `negative_sample_rate`.
+# Negative samples per cell and epoch, for each unit of `negative_sample_rate`.
 SAMPLES_PER_RATE, MAX_NEGATIVES = 4, 1024
 # For b > 1 the pull of an edge vanishes at short range, which leaves close cells in no particular
-# order. So the last epochs pull with a sharper curve, in steps of about the spacing of the dots:
-# neighbors close ranks, and the shapes that `min_dist` gives stay.
+# order. So the last, settling epochs pull with a sharper curve, in steps of about the cells' spacing:
+# true neighbors move next to each other, and the shapes that `min_dist` gives stay.
 SETTLING_SHARE, SETTLING_B, SETTLING_STEP, MAX_SETTLING_STEP = 1 / 6, 0.5, 2.0, 0.025
 MAX_SETTLING_EPOCHS = 10
-# The steps shrink to nothing between this b and 1, where the curve is sharp enough by itself.
+# The settling steps shrink to nothing between this b and 1, where the curve is sharp enough by itself.
 FULL_SETTLING_B = 1.3
 # densMAP's epochs start over with this step. Longer ones let clusters swell further, and outliers fly further.
 DENSITY_STEP, DENSITY_EXTRA_EPOCHS = 0.2, 200
@@ -88,7 +88,7 @@ class LayoutOptions:
         return Phase(n_epochs, self.alpha * first_step, self.b, repulsion, n_negatives)
 
     def coarse_phase(self, n_nodes: int, *, is_coarsest: bool) -> Phase:
-        """Return the phase for a summary of the graph."""
+        """Return the phase for a coarse level of the graph."""
         n_epochs = COARSEST_EPOCHS if is_coarsest else int(by_size(MIDDLE_EPOCHS, n_nodes))
         step = COARSEST_STEP if is_coarsest else by_size(MIDDLE_STEP, n_nodes)
         return replace(self.phase(n_epochs, step, COARSE_REPULSION), spring_from=COARSE_SPRING_FROM)

@@ -8,7 +8,7 @@ from ..backend.jit import kernel
 from ..backend.simd import LANES
 from ..linalg import matmul, pad_columns
 
-N_STEPS = 30
+N_SMACOF_STEPS = 30
 # Beyond this many pairs, points are measured against a sample of landmarks.
 MAX_PAIRS, MIN_LANDMARKS = 400_000, 32
 
@@ -21,7 +21,7 @@ def scale_distances(points: Floats, mass: Array, start: Floats) -> Floats:
 
 
 def scale_paths(graph: Graph, mass: Array, start: Array) -> Floats:
-    """Do the same for the paths of a connected graph, on which a node is as long as its mass (Isomap)."""
+    """Lower the stress against a connected graph's shortest paths (Isomap). A node's length is its mass."""
     from scipy.sparse.csgraph import dijkstra
 
     lengths = graph._replace(weights=(mass[graph.sources] + mass[graph.indices]).astype(np.float32))
@@ -39,7 +39,7 @@ def _lower_stress(to_landmarks: Array, mass: Array, start: Array) -> Floats:
     share = mass[landmarks] / mass[landmarks].sum()
     wanted = pad_columns(to_landmarks * share)
     positions = np.ascontiguousarray(start, np.float32)
-    for _ in range(N_STEPS):
+    for _ in range(N_SMACOF_STEPS):
         centre = (positions[landmarks] * share[:, None]).sum(axis=0).astype(np.float32)
         moves = np.empty_like(positions)
         _majorise(positions, pad_columns(positions[landmarks].T), wanted, np.empty_like(wanted[0]), moves)

@@ -2,9 +2,9 @@
 
 Kernels use two methods, on sixteen cells at a time and in the units of the forces:
 
-- `separation(here, there)` is the way from here to there, and their squared distance. The way is
-  minus half the gradient of that square, in an orthonormal frame at `here`.
-- `moved(here, way, length)` is where `length` times such a way leads.
+- `separation(here, there)` is the tangent vector from here to there, and their squared distance. The
+  vector is minus half the gradient of that square, in an orthonormal frame at `here`.
+- `moved(here, delta, length)` is the position after a step of `length` times such a vector.
 
 A curved space also converts coordinates. Its `size` is the length of one unit of stored distance.
 `axes` has an item per column, which fixes their number at compile time.
@@ -33,13 +33,13 @@ class Flat(NamedTuple):
     axes: tuple[int, ...]
 
     def separation(self, here: Vector, there: Vector) -> tuple[Vector, Vector]:
-        """Return the straight way."""
-        way = there - here
-        return way, simd.dot(way, way)
+        """Return the difference."""
+        delta = there - here
+        return delta, simd.dot(delta, delta)
 
-    def moved(self, here: Vector, way: Vector, length: Vector) -> Vector:
+    def moved(self, here: Vector, delta: Vector, length: Vector) -> Vector:
         """Go straight."""
-        return simd.fma(way, length, here)
+        return simd.fma(delta, length, here)
 
 
 class Sphere(NamedTuple):
@@ -48,20 +48,15 @@ class Sphere(NamedTuple):
     axes: tuple[int, ...]
     size: float
 
-    @classmethod
-    def of(cls, n_columns: int, size: float) -> Sphere:
-        """Return the sphere among points of `n_columns`."""
-        return cls((0,) * n_columns, size)
-
     def separation(self, here: Vector, there: Vector) -> tuple[Vector, Vector]:
         """Return the part of the chord that is tangent here."""
         chord = there - here
         squared = simd.dot(chord, chord)
         return simd.fma(here, squared * (0.5 / (self.size * self.size)), chord), squared
 
-    def moved(self, here: Vector, way: Vector, length: Vector) -> Vector:
-        """Go straight, and drop back onto the surface."""
-        there = simd.fma(way, length, here)
+    def moved(self, here: Vector, delta: Vector, length: Vector) -> Vector:
+        """Go straight, and project back onto the surface."""
+        there = simd.fma(delta, length, here)
         return there * (self.size / simd.sqrt(simd.dot(there, there) + TINY))
 
     def from_flat(self, centred: Array) -> Floats:
@@ -84,20 +79,15 @@ class Torus(NamedTuple):
     axes: tuple[int, ...]
     size: float
 
-    @classmethod
-    def of(cls, n_columns: int, size: float) -> Torus:
-        """Return the torus of `n_columns` circles."""
-        return cls((0,) * n_columns, size)
-
     def separation(self, here: Vector, there: Vector) -> tuple[Vector, Vector]:
-        """Return the shorter way round each circle."""
-        period, way = TURN * self.size, there - here
-        way = simd.fma(simd.rint(way * (1 / period)), -period, way)
-        return way, simd.dot(way, way)
+        """Return the shorter arc on each circle."""
+        period, delta = TURN * self.size, there - here
+        delta = simd.fma(simd.rint(delta * (1 / period)), -period, delta)
+        return delta, simd.dot(delta, delta)
 
-    def moved(self, here: Vector, way: Vector, length: Vector) -> Vector:
-        """Go straight. Only `to_stored` counts the turns off."""
-        return simd.fma(way, length, here)
+    def moved(self, here: Vector, delta: Vector, length: Vector) -> Vector:
+        """Go straight. Only `to_stored` reduces the angles to one turn."""
+        return simd.fma(delta, length, here)
 
     def from_flat(self, centred: Array) -> Floats:
         """Put a flat layout in the middle of the square."""
@@ -114,27 +104,22 @@ class Torus(NamedTuple):
 
 
 class Disk(NamedTuple):
-    """Poincaré's unit disk, whose distances count `size` times."""
+    """Poincaré's unit disk, or ball beyond two columns, with distances multiplied by `size`."""
 
     axes: tuple[int, ...]
     size: float
 
-    @classmethod
-    def of(cls, n_columns: int, size: float) -> Disk:
-        """Return the disk or, beyond two columns, the ball."""
-        return cls((0,) * n_columns, size)
-
     def separation(self, here: Vector, there: Vector) -> tuple[Vector, Vector]:
         """Return the geodesic's tangent, as long as the geodesic."""
         chord = there - here
-        squared, room = simd.dot(chord, chord), 1.0 - simd.dot(here, here)
-        distance = _arcsinh(simd.sqrt(squared / (room * (1.0 - simd.dot(there, there))))) * (2 * self.size)
-        tangent = chord - here * (squared / room)
+        squared, to_rim = simd.dot(chord, chord), 1.0 - simd.dot(here, here)
+        distance = _arcsinh(simd.sqrt(squared / (to_rim * (1.0 - simd.dot(there, there))))) * (2 * self.size)
+        tangent = chord - here * (squared / to_rim)
         return tangent * (distance / simd.sqrt(simd.dot(tangent, tangent) + TINY * TINY)), distance * distance
 
-    def moved(self, here: Vector, way: Vector, length: Vector) -> Vector:
+    def moved(self, here: Vector, delta: Vector, length: Vector) -> Vector:
         """Go straight, in a step that shrinks towards the rim as the metric grows."""
-        there = simd.fma(way, (1.0 - simd.dot(here, here)) * length * (0.5 / self.size), here)
+        there = simd.fma(delta, (1.0 - simd.dot(here, here)) * length * (0.5 / self.size), here)
         return there * simd.minimum(MAX_DISK_RADIUS / simd.sqrt(simd.dot(there, there)), 1.0)
 
     def from_flat(self, centred: Array) -> Floats:
@@ -152,7 +137,7 @@ class Disk(NamedTuple):
         return positions
 
     def centred(self, positions: Floats) -> Floats:
-        """Shift a layout, keeping its distances, until its mean is the centre, where the eye sees most."""
+        """Shift a layout, keeping its distances, until its mean is the centre, which is distorted least."""
         sample = positions[:: 1 + len(positions) // 4096].astype(np.float64)
         origin = np.zeros((1, positions.shape[1]))
         for _ in range(N_CENTRING_STEPS):
@@ -165,14 +150,19 @@ type Space = Flat | Curved
 SPACES: dict[str, type[Curved]] = {"sphere": Sphere, "torus": Torus, "poincare": Disk}
 
 
+def curved_space(name: str, n_columns: int, size: float) -> Curved:
+    """Return one of SPACES, for points of `n_columns` coordinates."""
+    return SPACES[name]((0,) * n_columns, size)
+
+
 def separation(space: Space, here: Vector, there: Vector) -> tuple[Vector, Vector]:
     """In a kernel, call `space.separation`."""
     return space.separation(here, there)
 
 
-def moved(space: Space, here: Vector, way: Vector, length: Vector) -> Vector:
+def moved(space: Space, here: Vector, delta: Vector, length: Vector) -> Vector:
     """In a kernel, call `space.moved`."""
-    return space.moved(here, way, length)
+    return space.moved(here, delta, length)
 
 
 def _compile_from_method(function: Any) -> None:
@@ -188,7 +178,7 @@ _compile_from_method(moved)
 
 @inline
 def _arcsinh(x: Vector) -> Vector:
-    """Return the inverse hyperbolic sine of x >= 0 to 0.7%. Near 0 our logarithm would be too rough."""
+    """Return the inverse hyperbolic sine of x >= 0 to 0.7%. Near 0 `approx.log2` would be too rough."""
     root = simd.sqrt(simd.fma(x, x, 1.0))
     return simd.where(x < 1.0, x * 3.0 / (root + 2.0), approx.log2(x + root) * approx.LN_2)
 

@@ -1,4 +1,4 @@
-"""Laplacian eigenmaps on a fixed budget: power steps from the coarsest summary of a graph upwards."""
+"""Laplacian eigenmaps on a fixed budget: power iteration on each level of a graph, coarsest first."""
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from .components import label_components
 
 # Even a path of this many nodes converges within the steps below.
 N_COARSEST = 24
-N_ROUNDS, STEPS_PER_ROUND = 24, 8
+N_EIGENMAP_ROUNDS, EIGENMAP_ROUND_STEPS = 24, 8
 
 
 def eigenmaps(level: Level, n_components: int, workers: Workers) -> Array:
@@ -18,21 +18,21 @@ def eigenmaps(level: Level, n_components: int, workers: Workers) -> Array:
     levels = coarsen(level, max(N_COARSEST, 4 * n_components), workers)
     rng = np.random.default_rng(0)
     vectors = np.zeros((levels[-1].graph.n_nodes, n_components))
-    for summary in reversed(levels):
-        vectors = _iterate(summary.graph, vectors + 0.01 * (rng.random(vectors.shape) - 0.5))
-        if summary is not level:
-            vectors = vectors[summary.parents]
+    for current in reversed(levels):
+        vectors = _iterate(current.graph, vectors + 0.01 * (rng.random(vectors.shape) - 0.5))
+        if current is not level:
+            vectors = vectors[current.parents]
     return vectors
 
 
 def _iterate(graph: Graph, vectors: Array) -> Array:
     directed = graph.to_csr().astype(np.float64)
-    ties = directed + directed.T
-    degrees = np.maximum(ties @ np.ones(graph.n_nodes), 1e-30)
-    walk, labels = sparse.diags(1 / degrees) @ ties, label_components(graph)
+    adjacency = directed + directed.T
+    degrees = np.maximum(adjacency @ np.ones(graph.n_nodes), 1e-30)
+    walk, labels = sparse.diags(1 / degrees) @ adjacency, label_components(graph)
     share = degrees / np.bincount(labels, degrees)[labels]
-    for _ in range(N_ROUNDS):
-        for _ in range(STEPS_PER_ROUND):
+    for _ in range(N_EIGENMAP_ROUNDS):
+        for _ in range(EIGENMAP_ROUND_STEPS):
             vectors = 0.4 * vectors + 0.6 * (walk @ vectors)  # lazy enough that no mode alternates
         vectors = _orthonormal_within(vectors, labels, share)
     return vectors

@@ -1,4 +1,4 @@
-"""Where the coarsest summary of a graph starts. No named start but "random" depends on the seed."""
+"""Where the coarsest level of a graph starts. No named start but "random" depends on the seed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,22 +15,22 @@ from .scaling import scale_distances, scale_paths
 from .spectral import eigenmaps
 
 type NamedStart = Literal["multilevel", "spectral", "pca", "random"]
-# Gives some cells' coordinates in the data, in rows of whole vectors. The cells come in ascending order.
+# Gives some cells' coordinates in the data, padded to whole vectors. The cells come in ascending order.
 type Coordinates = Callable[[Ints], Floats]
 
-# Cells whose mean stands for a coarse node.
-CELLS_PER_NODE = 32
+# A coarse node's coordinates are the mean of about this many of its cells.
+SAMPLES_PER_NODE = 32
 # Root-mean-square radius of a start, in the units of the forces: UMAP's natural size.
 PLAIN_RADIUS = 4.0
-# A start wider than that keeps clusters at their distances, but would tear a continuum. So it
-# grows with the data's variance over its edges' squared length, which is large only for separate
-# clusters, and up to a limit by cell count, since finer dots leave room for more gaps.
+# A wider start keeps clusters at their distances, but would tear a continuum. So the radius grows with the
+# contrast, the data's variance over its edges' squared length, which is large only for separate clusters.
+# Its limit grows with the cell count, since finer dots leave room for more gaps.
 RADIUS_PER_CONTRAST = 2.45
 MAX_RADIUS = {2_000: 6, 10_000: 10, 100_000: 26, 1_000_000: 34}
 # A thin chain of cells is about four times this long per hop of the graph, and buckles in less room.
-# Only a graph whose summary is so many hops across can be such a chain.
+# Only a graph whose coarsest level is this many hops across can be such a chain.
 RADIUS_PER_HOP, MIN_CHAIN_HOPS = 0.12, 25
-# Below this contrast the coordinates say nothing about the graph; unrelated ones have 0.5.
+# Below this contrast the coordinates are ignored as unrelated to the graph; random ones have 0.5.
 MIN_CONTRAST = 0.6
 # Outlying nodes start no farther out than this many radii, or they would shrink the picture.
 MAX_OUTLIER = 1.6
@@ -47,11 +47,11 @@ class CoarseGraph:
 
     @classmethod
     def of(cls, level: Level, owners: Ints, coordinates: Coordinates | None, n_components: int) -> CoarseGraph:
-        """Summarise the cells by their `owners`, the nodes of `level`."""
+        """Aggregate the cells by their `owners`, the nodes of `level`."""
         counts = np.bincount(owners, minlength=level.graph.n_nodes)
         if coordinates is None:
             return cls(level, counts, None, None)
-        chance = (CELLS_PER_NODE / counts).astype(np.float32)
+        chance = (SAMPLES_PER_NODE / counts).astype(np.float32)
         is_sampled = np.random.default_rng(0).random(len(owners), np.float32) < chance[owners]
         cells = np.flatnonzero(is_sampled).astype(np.int32)
         means = group_means(coordinates(cells), Groups.from_labels(owners[cells], len(counts)))
@@ -59,7 +59,7 @@ class CoarseGraph:
         return cls(level, counts, points, _signed_scores(points, counts, n_components))
 
     def in_dimensions(self, n_components: int) -> CoarseGraph:
-        """Return the summary with another number of principal components."""
+        """Return a copy with another number of principal components."""
         if self.points is None:
             return self
         return replace(self, scores=_signed_scores(self.points, self.counts, n_components))
@@ -68,21 +68,21 @@ class CoarseGraph:
 def _signed_scores(points: Floats, counts: Array, n_components: int) -> Floats:
     """Return principal components whose large loadings are mostly positive.
 
-    Their skew is often too near zero to give subsamples the same sign.
+    `principal_scores` signs them by their skew, which is often too near zero for subsamples to agree.
     """
     scores = principal_scores(points, counts, n_components)
     loadings = matmul((points * counts[:, None]).T, scores).astype(np.float64)
     return np.where((loadings * loadings * loadings).sum(axis=0) < 0, -scores, scores)
 
 
-def named_start(name: NamedStart, summary: CoarseGraph, n_components: int, seed: int, workers: Workers) -> Floats:
-    """Return the positions of the summary's nodes."""
-    counts, points, scores = summary.counts, summary.points, summary.scores
+def named_start(name: NamedStart, coarse: CoarseGraph, n_components: int, seed: int, workers: Workers) -> Floats:
+    """Return the positions of the coarse nodes."""
+    counts, points, scores = coarse.counts, coarse.points, coarse.scores
     by_data = None
     if points is not None and scores is not None:
         if name == "pca":
             return _resized(scores, counts, 2 * PLAIN_RADIUS)
-        if (contrast := _contrast(summary.level, points, counts)) > MIN_CONTRAST:
+        if (contrast := _contrast(coarse.level, points, counts)) > MIN_CONTRAST:
             radius = min(RADIUS_PER_CONTRAST * contrast, by_size(MAX_RADIUS, counts.sum()))
             by_data = _resized(scale_distances(points, counts, scores), counts, max(radius, PLAIN_RADIUS))
             if name == "multilevel":
@@ -90,18 +90,18 @@ def named_start(name: NamedStart, summary: CoarseGraph, n_components: int, seed:
     if name == "random":
         within = 3 * (np.random.default_rng(seed).random((len(counts), n_components)) - 0.5)
     else:
-        within, graph = eigenmaps(summary.level, n_components, workers), summary.level.graph
+        within, graph = eigenmaps(coarse.level, n_components, workers), coarse.level.graph
         # Eigenmaps crowd the ends of a chain, where it would buckle, and stretch its middle until it tears.
         if name == "multilevel" and diameter(graph) > MIN_CHAIN_HOPS and not label_components(graph).any():
             return _resized(scale_paths(graph, counts, within), counts, PLAIN_RADIUS)
-    return _by_component(within, summary, by_data)
+    return _by_component(within, coarse, by_data)
 
 
-def widened_for_chains(positions: Floats, summary: CoarseGraph, graph: Graph) -> Floats:
+def widened_for_chains(positions: Floats, coarse: CoarseGraph, graph: Graph) -> Floats:
     """Return a start with room for a long line or ring to lie unfolded."""
-    if diameter(summary.level.graph) <= MIN_CHAIN_HOPS:
+    if diameter(coarse.level.graph) <= MIN_CHAIN_HOPS:
         return positions
-    radius = spread_of(positions, summary.counts)[1]
+    radius = spread_of(positions, coarse.counts)[1]
     return positions * np.float32(max(1, RADIUS_PER_HOP * diameter(graph) / (radius or 1)))
 
 
@@ -119,14 +119,14 @@ def spread_of(positions: Array, counts: Array) -> tuple[Array, float]:
     return centred, _radius(centred, counts)
 
 
-def _by_component(within: Array, summary: CoarseGraph, by_data: Floats | None) -> Floats:
+def _by_component(within: Array, coarse: CoarseGraph, by_data: Floats | None) -> Floats:
     """Give each component an area in keeping with its cells, around its place in the data."""
-    labels = label_components(summary.level.graph)
-    sizes = np.bincount(labels, summary.counts)
+    labels = label_components(coarse.level.graph)
+    sizes = np.bincount(labels, coarse.counts)
     if by_data is None:
         centres = 4 * PLAIN_RADIUS * (np.random.default_rng(0).random((len(sizes), within.shape[1])) - 0.5)
     else:
-        centres = np.stack([np.bincount(labels, axis * summary.counts) / sizes for axis in by_data.T], axis=1)
+        centres = np.stack([np.bincount(labels, axis * coarse.counts) / sizes for axis in by_data.T], axis=1)
     widths = PLAIN_RADIUS * np.sqrt(sizes / sizes.sum())[labels, None]
     return (centres[labels] + widths * np.clip(within, -3, 3)).astype(np.float32)
 

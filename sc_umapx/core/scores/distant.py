@@ -10,7 +10,7 @@ from ..backend.workers import Workers
 from ..neighbors.distances import Distances
 from .estimate import UNDEFINED, Estimate, correlation, mean, random_others
 
-# They give standard errors near 0.001.
+# This many triplets give standard errors near 0.001.
 N_TRIPLETS = 100_000
 
 
@@ -25,19 +25,19 @@ class Triplets:
     def sample(
         cls, data: Distances, embedding: Distances, seed: int, workers: Workers, size: int = N_TRIPLETS
     ) -> Self:
-        """Measure the same triplets on both sides."""
+        """Measure the same triplets in the data and in the embedding."""
         rng = np.random.default_rng(seed)
         anchors = np.tile(rng.integers(data.n_cells, size=size, dtype=np.int32), 2)
         others = random_others(anchors, data.n_cells, rng)
 
-        def measured(ruler: Distances) -> Floats:
-            parts = workers.ranges(lambda i, j: ruler.pairs(anchors[i:j], others[i:j]), len(anchors), 4096)
+        def measured(side: Distances) -> Floats:
+            parts = workers.ranges(lambda i, j: side.pairs(anchors[i:j], others[i:j]), len(anchors), 4096)
             return np.concatenate(parts).reshape(2, size)
 
         return cls(measured(data), measured(embedding))
 
     def accuracy(self) -> Estimate:
-        """Return the share in which the same cell is the nearer on both sides, where the data has a nearer."""
+        """Return the share of triplets whose order the embedding keeps, leaving out ties in the data."""
         true, shown = (np.sign(first - second) for first, second in (self.true, self.shown))
         return mean((1 + true * shown)[true != 0] / 2)
 
@@ -56,7 +56,7 @@ def _ranks(values: Array) -> Array:
 
 
 def procrustes_correlation(left: Array, right: Array) -> float:
-    """Return how alike two sets of points are, from 0 to 1, after the best shift, turn, mirror and scale."""
+    """Return how alike two sets of points are, from 0 to 1, after the best similarity transform."""
     left, right = (points - points.mean(axis=0, dtype=np.float64) for points in (left, right))
     scale = np.linalg.norm(left) * np.linalg.norm(right)
     return min(1.0, float(np.linalg.norm(left.T @ right, "nuc") / scale)) if scale else UNDEFINED

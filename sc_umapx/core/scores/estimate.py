@@ -6,10 +6,10 @@ import numpy as np
 
 from ..arrays import Array, Ints
 
-# Up to so many cells, all are compared with all in a second or two.
+# Up to this many cells, all are compared with all in a second or two.
 MAX_EXACT_CELLS = 20_000
-# A correlation's standard error comes from its spread over so many parts of the sample.
-N_BATCHES = 32
+# A correlation's standard error comes from its spread over this many parts of the sample.
+N_ERROR_BATCHES = 32
 
 
 class Estimate(float):
@@ -58,7 +58,7 @@ def correlation(left: Array, right: Array, sampled_share: float = 0.0) -> Estima
     """Return Pearson's r of a sample that is `sampled_share` of all there is."""
     if len(left) < 2:
         return UNDEFINED
-    whole, n_batches = float(pearson(left, right)), min(N_BATCHES, len(left) // 8)
+    whole, n_batches = float(pearson(left, right)), min(N_ERROR_BATCHES, len(left) // 8)
     if sampled_share == 1:
         return Estimate(whole)
     if n_batches < 2:

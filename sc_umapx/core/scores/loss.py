@@ -3,14 +3,15 @@
 import numpy as np
 
 from ..arrays import Array, Floats, Graph, Ints
+from ..backend.simd import PANEL
 from ..backend.workers import Workers
-from ..neighbors.distances import PANEL, Distances
+from ..neighbors.distances import Distances
 from .estimate import Estimate, mean, random_others
 
 # q stays this far from 0 and 1, so that two cells on one spot cost much but not infinitely much.
 MIN_SIMILARITY = 1e-12
-# Sampled pairs come in so many batches of this size; their sum is then good to about 0.3%.
-N_BATCHES, BATCH = 64, 1 << 15
+# Sampled pairs come in this many batches of this size; their sum is then good to about 0.3%.
+N_PAIR_BATCHES, PAIRS_PER_BATCH = 64, 1 << 15
 ROWS_PER_TASK = 4096
 
 
@@ -37,9 +38,8 @@ def cross_entropy(
         sources, targets, weights = edges_of(graph, task)
         once = sources < targets
         p = weights[once].astype(np.float64)
-        return float(
-            (xlogy(p, p) + xlogy(1 - p, 1 - p) - p * log_odds(embedding.pairs(sources[once], targets[once]))).sum()
-        )
+        distances = embedding.pairs(sources[once], targets[once])
+        return float((xlogy(p, p) + xlogy(1 - p, 1 - p) - p * log_odds(distances)).sum())
 
     def to_later_cells(panel: int) -> float:
         cells = np.arange(panel * PANEL, n_cells, dtype=np.int32)
@@ -48,18 +48,18 @@ def cross_entropy(
 
     def of_random_pairs(batch: int) -> float:
         rng = np.random.default_rng([seed or 0, batch])
-        cells = np.sort(rng.integers(n_cells, size=BATCH, dtype=np.int32))
+        cells = np.sort(rng.integers(n_cells, size=PAIRS_PER_BATCH, dtype=np.int32))
         return float(repulsion(embedding.pairs(cells, random_others(cells, n_cells, rng))).mean())
 
     correction = sum(workers.map(of_edges, -(-n_cells // ROWS_PER_TASK), "scores"))
     if seed is None:
         return Estimate(correction + sum(workers.map(to_later_cells, -(-n_cells // PANEL), "scores")))
-    total = mean(np.array(workers.map(of_random_pairs, N_BATCHES)) * (n_cells * (n_cells - 1) / 2))
+    total = mean(np.array(workers.map(of_random_pairs, N_PAIR_BATCHES)) * (n_cells * (n_cells - 1) / 2))
     return Estimate(correction + total, total.standard_error)
 
 
 def edges_of(graph: Graph, task: int) -> tuple[Ints, Ints, Floats]:
-    """Return the sources, targets and weights of the edges in one run of ROWS_PER_TASK rows."""
+    """Return the sources, targets and weights of the edges in one task's ROWS_PER_TASK rows."""
     first = task * ROWS_PER_TASK
     part = graph._replace(indptr=graph.indptr[first : first + ROWS_PER_TASK + 1])
     edges = slice(part.indptr[0], part.indptr[-1])

@@ -1,4 +1,4 @@
-"""Exact neighbors and ranks for chosen cells, the probes, in one pass over the others and little memory."""
+"""Exact neighbors and ranks for sampled query cells, in one pass over the others and little memory."""
 
 from typing import NamedTuple
 
@@ -7,16 +7,16 @@ import numpy as np
 from ..arrays import Array, Floats, Ints
 from ..backend import simd
 from ..backend.jit import kernel
-from ..backend.simd import LANES
+from ..backend.simd import LANES, PANEL, QUARTERS
 from ..backend.workers import Workers
-from ..neighbors.distances import PANEL, QUARTERS, Distances
+from ..neighbors.distances import Distances
 
-# Cells measured at a time; their keys to a panel of probes fill half of a level 2 cache.
+# Cells measured at a time; their keys to a panel of queries fill half of a level 2 cache.
 TILE_CELLS = 2048
 
 
 class Ranks(NamedTuple):
-    """What each probe sees, a row for each."""
+    """Neighbors and ranks, a row for each query cell."""
 
     nearest: Ints  # its k nearest other cells, nearest first
     distances: Floats  # how far those are
@@ -24,8 +24,8 @@ class Ranks(NamedTuple):
 
 
 def rank_cells(
-    ruler: Distances,
-    probes: Ints,
+    distances: Distances,
+    queries: Ints,
     workers: Workers,
     *,
     k: int = 0,
@@ -33,49 +33,49 @@ def rank_cells(
     among: Ints | None = None,
     count_ties: bool = False,
 ) -> Ranks:
-    """Find each probe's `k` nearest, and rank its row of `targets`, among all cells or some in ascending order."""
-    cells = np.arange(ruler.n_cells, dtype=np.int32) if among is None else among
-    wanted = np.empty((len(probes), 0), np.int32) if targets is None else targets
-    # Sorted cells would come ever nearer, and each would displace the one before.
+    """Find each query's `k` nearest, and rank its row of `targets`, among all cells or some in ascending order."""
+    cells = np.arange(distances.n_cells, dtype=np.int32) if among is None else among
+    wanted = np.empty((len(queries), 0), np.int32) if targets is None else targets
+    # Tiles are shuffled, because in sorted data each cell would be nearer than the last and displace it.
     starts = np.random.default_rng(0).permutation(np.arange(0, len(cells), TILE_CELLS)).tolist()
     tiles, lanes = [cells[at : at + TILE_CELLS] for at in starts], np.arange(PANEL)
 
-    def survey_panel(panel: int) -> tuple[Array, Array, Array]:
-        rows = np.minimum(panel * PANEL + lanes, len(probes) - 1)
-        own = probes[rows]
-        measure = ruler.from_probes(own)
-        marks = np.empty((wanted.shape[1], PANEL), np.float32)
-        for column, mark in zip(wanted[rows].T, marks, strict=True):
-            mark[:] = measure(np.ascontiguousarray(column)).diagonal()
-        marks = np.nextafter(marks, np.inf) if count_ties else marks
-        counts = np.zeros(marks.shape, np.int32)
+    def rank_panel(panel: int) -> tuple[Array, Array, Array]:
+        rows = np.minimum(panel * PANEL + lanes, len(queries) - 1)
+        own = queries[rows]
+        measure = distances.from_probes(own)
+        thresholds = np.empty((wanted.shape[1], PANEL), np.float32)
+        for column, threshold in zip(wanted[rows].T, thresholds, strict=True):
+            threshold[:] = measure(np.ascontiguousarray(column)).diagonal()
+        thresholds = np.nextafter(thresholds, np.inf) if count_ties else thresholds
+        counts = np.zeros(thresholds.shape, np.int32)
         best, found = np.full((k, PANEL), np.inf, np.float32), np.zeros((k, PANEL), np.int32)
         for tile in tiles:
-            _absorb(measure(tile), tile, own, marks, counts, best, found)
-        return found.T, ruler.distances(best).T, counts.T
+            _scan_tile(measure(tile), tile, own, thresholds, counts, best, found)
+        return found.T, distances.distances(best).T, counts.T
 
-    parts = workers.map(survey_panel, -(-len(probes) // PANEL), "scores")
-    return Ranks(*(np.concatenate(part)[: len(probes)] for part in zip(*parts, strict=True)))
+    parts = workers.map(rank_panel, -(-len(queries) // PANEL), "scores")
+    return Ranks(*(np.concatenate(part)[: len(queries)] for part in zip(*parts, strict=True)))
 
 
 @kernel
-def _absorb(
-    keys: Floats, cells: Ints, probes: Ints, marks: Floats, counts: Ints, best: Floats, found: Ints
+def _scan_tile(
+    keys: Floats, cells: Ints, queries: Ints, thresholds: Floats, counts: Ints, best: Floats, found: Ints
 ) -> None:
-    """Count the keys below each mark, and keep the lowest. Every array has a column per probe."""
+    """Count the keys below each threshold, and keep the lowest. Every array has a column per query."""
     for lane in range(PANEL):
         low, high = 0, len(cells) - 1
         while low < high:
             middle = (low + high) // 2
-            low, high = (middle + 1, high) if cells[middle] < probes[lane] else (low, middle)
-        if cells[low] == probes[lane]:
+            low, high = (middle + 1, high) if cells[middle] < queries[lane] else (low, middle)
+        if cells[low] == queries[lane]:
             keys[low, lane] = np.inf
-    for first in range(0, len(cells), PANEL):  # so many rows stay in the level 1 cache
-        for target in range(len(marks)):
+    for first in range(0, len(cells), PANEL):  # this many rows stay in the level 1 cache
+        for target in range(len(thresholds)):
             for lane in range(0, PANEL, LANES):
-                mark, count = simd.load(marks, (target, lane)), simd.load(counts, (target, lane))
+                threshold, count = simd.load(thresholds, (target, lane)), simd.load(counts, (target, lane))
                 for i in range(first, min(first + PANEL, len(cells))):
-                    count += simd.where(simd.load(keys, (i, lane)) < mark, simd.splat(1), 0)
+                    count += simd.where(simd.load(keys, (i, lane)) < threshold, simd.splat(1), 0)
                 simd.store(counts, (target, lane), count)
     for i in range(len(cells) if len(best) else 0):
         nearer = simd.bitmask(simd.load_stack(keys, i, QUARTERS) < simd.load_stack(best, len(best) - 1, QUARTERS))

@@ -10,7 +10,7 @@ from ..backend.jit import kernel
 
 @dataclass(frozen=True)
 class Categories:
-    """A code for each reference cell; -1 where it has no label."""
+    """A category's code for each reference cell; -1 where it has no label."""
 
     codes: Ints
 

@@ -4,8 +4,8 @@ A cell's offset from the mean of its neighbors is mostly noise. It is therefore 
 the covariance of the reference's own offsets (Mahalanobis), where a step in a direction that the
 reference never takes counts for most.
 
-Noise also spreads over all features, while cell types differ in a few. So the length is weighed by
-how much of the way to the neighbors lies along a few features that are usually quiet.
+Noise also spreads over all features, while cell types differ in a few. So the length is multiplied by
+the concentration of the squared differences to the neighbors in a few features of usually low variance.
 """
 
 from dataclasses import dataclass, replace
@@ -24,67 +24,67 @@ from .residuals import Residuals
 RIDGE = 0.01
 # Wider data has too few cells per feature to estimate a covariance from.
 MAX_WHITENED = 256
-TINY = float(np.finfo(np.float32).tiny)
+MIN_NORMAL = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """What the reference's own cells' misfits look like."""
+    """The distribution of the reference's own residuals."""
 
     whitening: Array | None
-    quietness: Floats  # the mean variance of the offsets over each feature's
+    precision: Floats  # the mean variance of the offsets over each feature's
     scores: Array  # ascending
 
     @classmethod
     def calibrated(cls, own: Residuals) -> Self:
         """Learn from reference cells, each measured against its nearest others."""
         n_cells, n_features = len(own.offsets), own.n_features
-        whitening, quietness = None, np.ones(n_features)
+        whitening, precision = None, np.ones(n_features)
         if n_features <= MAX_WHITENED and (top := np.abs(own.offsets).max()):
             covariance = _covariance(own.offsets[:, :n_features] / top)
             whitening = pad_columns(_whitening(covariance) / top)
-            quietness = covariance.diagonal().mean() / covariance.diagonal()
-        novelty = cls(whitening, pad_columns(quietness), np.empty(0))
-        squared, focus = novelty._factors(own)
+            precision = covariance.diagonal().mean() / covariance.diagonal()
+        novelty = cls(whitening, pad_columns(precision), np.empty(0))
+        squared, concentration = novelty._factors(own)
         if whitening is not None:
-            # A cell took part in the covariance and a new one has not; this takes it out (Sherman-Morrison).
+            # Leave each cell out of the covariance (Sherman-Morrison), since a new cell is not in it either.
             squared /= np.maximum(1 - squared / n_cells, 1 / n_cells)
-        return replace(novelty, scores=np.sort(squared * focus))
+        return replace(novelty, scores=np.sort(squared * concentration))
 
     def against(self, others: Residuals) -> Self:
         """Return the same measure, ranked among other cells."""
         return replace(self, scores=np.sort(self._scores(others)))
 
-    def _scores(self, misfit: Residuals) -> Array:
-        return self._factors(misfit).prod(axis=0)
+    def _scores(self, residuals: Residuals) -> Array:
+        return self._factors(residuals).prod(axis=0)
 
-    def _factors(self, misfit: Residuals) -> Array:
-        """Return each offset's squared length, and how few features its way takes."""
-        whitened = misfit.offsets if self.whitening is None else matmul(misfit.offsets, self.whitening)
+    def _factors(self, residuals: Residuals) -> Array:
+        """Return each offset's squared length, and the concentration of its squared differences."""
+        whitened = residuals.offsets if self.whitening is None else matmul(residuals.offsets, self.whitening)
         factors = np.empty((2, len(whitened)))
-        _sum_squares(whitened, misfit.ways, self.quietness, factors)
+        _sum_squares(whitened, residuals.ways, self.precision, factors)
         return factors
 
-    def rank(self, misfit: Residuals) -> Floats:
+    def rank(self, residuals: Residuals) -> Floats:
         """Return the share of reference cells that fit better. Beyond the worst of them it nears 1."""
-        scores = self._scores(misfit)
+        scores = self._scores(residuals)
         worst = self.scores[-1]
         beyond = 1 - np.divide(worst, scores, out=np.ones_like(scores), where=scores > worst)
         return ((np.searchsorted(self.scores, scores) + beyond) / (len(self.scores) + 1)).astype(np.float32)
 
 
 @kernel
-def _sum_squares(whitened: Floats, ways: Floats, quietness: Floats, factors: Array) -> None:
-    for row in range(len(ways)):
-        length = whole = focus = simd.splat(0.0)
-        for column in range(0, ways.shape[1], LANES):
+def _sum_squares(whitened: Floats, squares: Floats, precision: Floats, factors: Array) -> None:
+    for row in range(len(squares)):
+        length = whole = concentration = simd.splat(0.0)
+        for column in range(0, squares.shape[1], LANES):
             values = simd.load(whitened, (row, column))
-            length, whole = simd.fma(values, values, length), whole + simd.load(ways, (row, column))
-        total = max(simd.total(whole), TINY)
-        for column in range(0, ways.shape[1], LANES):
-            shares = simd.load(ways, (row, column)) / total * simd.load(quietness, column)
-            focus = simd.fma(shares, shares, focus)
-        factors[0, row], factors[1, row] = simd.total(length), simd.total(focus)
+            length, whole = simd.fma(values, values, length), whole + simd.load(squares, (row, column))
+        total = max(simd.total(whole), MIN_NORMAL)
+        for column in range(0, squares.shape[1], LANES):
+            shares = simd.load(squares, (row, column)) / total * simd.load(precision, column)
+            concentration = simd.fma(shares, shares, concentration)
+        factors[0, row], factors[1, row] = simd.total(length), simd.total(concentration)
 
 
 def _covariance(offsets: Floats) -> Array:

@@ -12,22 +12,22 @@ from ..layout.descent import Epoch, Motion, Phase
 from ..layout.edges import interleave
 from ..layout.geometry import Geometry
 from ..layout.options import LayoutOptions
-from ..layout.spaces import SPACES, Curved
+from ..layout.spaces import Curved, curved_space
 
-# Neighbors within this many of the forces' units of each other count as one cluster.
+# Neighbors this near to each other, in the units of the forces, count as one cluster.
 CLUSTER_RADIUS = 1.5
-# A new cell starts beside its place, and longer steps would empty the middle of small clusters.
-# Longer settling would draw it inwards.
-N_EPOCHS, FIRST_STEP, MAX_SETTLING_EPOCHS = 24, 0.12, 4
-# All new cells meet the same repellers, whose noise therefore shifts them together: more keep that small.
+# A new cell starts near its final position, and longer steps would empty the middle of small clusters.
+# More settling epochs would draw it towards a cluster's middle.
+N_PLACING_EPOCHS, FIRST_STEP, MAX_PLACED_SETTLING = 24, 0.12, 4
+# All new cells share their negative samples, whose noise therefore shifts them together; more reduce that.
 EXTRA_NEGATIVES = 2
-# A new cell's edges weigh more alike than the layout's, which draws it inwards. More would make a rim.
+# A new cell's weights are more even than the layout's, which draws it inwards. A larger factor makes a rim.
 EXTRA_REPULSION = 1.1
 
 
 @dataclass(frozen=True)
 class Placer:
-    """The reference's positions as the forces see them, and each epoch's repellers among them."""
+    """The reference's positions in the units of the forces, and each epoch's negative samples among them."""
 
     positions: Floats
     unit: float
@@ -42,14 +42,14 @@ class Placer:
         if geometry.name == "euclidean":
             positions = np.ascontiguousarray(stored / np.float32(options.unit), np.float32)
         else:
-            space = SPACES[geometry.name].of(stored.shape[1], geometry.scale / options.unit)
+            space = curved_space(geometry.name, stored.shape[1], geometry.scale / options.unit)
             positions = space.from_stored(stored)
         rng, epochs, pools = np.random.default_rng(0), [], []
         # UMAP's main forces would undo densMAP's densities.
         for phase in _phases(options, len(positions))[-1 if is_dense else 0 :]:
             for number in range(phase.n_epochs):
                 epochs.append(Epoch.of(phase, number, 0))
-                # A pool of exactly this size leaves a cell's row no say in what repels it.
+                # With a pool of exactly this size, a cell's negative samples do not depend on its row.
                 pools.append(positions[rng.integers(len(positions), size=phase.n_negatives)])
         return cls(positions, options.unit, space, epochs, pools)
 
@@ -73,14 +73,13 @@ class Placer:
 
 def _phases(options: LayoutOptions, n_cells: int) -> list[Phase]:
     """Return the phases that end a layout, but gentler."""
-    main, settling = replace(options, maxiter=N_EPOCHS, dens_lambda=0.0).fine_phases(
-        n_cells, has_coarse_levels=True
-    )
+    shortened = replace(options, maxiter=N_PLACING_EPOCHS, dens_lambda=0.0)
+    main, settling = shortened.fine_phases(n_cells, has_coarse_levels=True)
     n_negatives = main.n_negatives * EXTRA_NEGATIVES
     step, repulsion = FIRST_STEP * min(options.alpha, 1), EXTRA_REPULSION * main.repulsion
     return [
         replace(main, first_step=step, repulsion=repulsion, n_negatives=n_negatives),
-        replace(settling, n_epochs=min(settling.n_epochs, MAX_SETTLING_EPOCHS), n_negatives=n_negatives),
+        replace(settling, n_epochs=min(settling.n_epochs, MAX_PLACED_SETTLING), n_negatives=n_negatives),
     ]
 
 

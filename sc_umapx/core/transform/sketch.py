@@ -17,34 +17,34 @@ from ..neighbors.ivf.kmeans import nearest_centre, partition
 from .search import Views, dense
 
 N_PILOTS = 32_768
-# A centre for so many cells of the sketch: a type that owns one is well represented without help.
+# One centre per this many cells of the sketch: a type that has its own is well represented without help.
 CELLS_PER_CENTRE, MIN_CENTRES, MAX_CENTRES = 100, 32, 256
 # k-means may drift to a few remote cells. A centre with less than this share of the usual number is dropped.
 MIN_CENTRE_SHARE = 0.5
-# Noise fills all dimensions and types mostly the leading ones, so distance is measured along so many
+# Noise fills all dimensions and types mostly the leading ones, so distance is measured along this many
 # leading axes as well as in full. The most unusual of them counts.
 LEADING_AXES = (4, 12)
 # The share of a sketch that is drawn uniformly, which keeps the common types' shapes and proportions.
 UNIFORM_SHARE = 0.5
-# So many of the remotest cells, as a share of the sketch, are nearly sure to be drawn.
+# This many of the remotest cells, as a share of the sketch, are nearly sure to be drawn.
 SURE_SHARE = 1 / 32
-BATCH = 4096
+TAIL_BATCH = 4096
 
 
 @dataclass(frozen=True)
 class OutlierScore:
-    """Centres of one view, and the pilot cells' squared distances from them: a sorted row for each measure."""
+    """Centres of one view, and the training cells' squared distances from them: a sorted row for each measure."""
 
     frame: Frame
     centres: Floats
     axes: Array
-    usual: Floats
+    training: Floats
 
     @classmethod
-    def fit(cls, pilots: Array, metric: str, size: int, workers: Workers) -> Self:
+    def fit(cls, sample: Array, metric: str, size: int, workers: Workers) -> Self:
         """Learn from a uniform sample of the cells, for a sketch of `size`."""
-        frame = Frame.fit(pilots, metric if metric in METRICS else "euclidean", workers)
-        points = frame.apply(pilots, workers)
+        frame = Frame.fit(sample, metric if metric in METRICS else "euclidean", workers)
+        points = frame.apply(sample, workers)
         n_centres = min(max(size // CELLS_PER_CENTRE, MIN_CENTRES), MAX_CENTRES)
         lists, centres = partition(points, frame.n_features, max(64, len(points) // n_centres), workers)
         counts = np.diff(lists.starts)
@@ -56,13 +56,13 @@ class OutlierScore:
     def tail(self, matrix: Array) -> Floats:
         """Return the share of cells that lie farther from their centre than each row does."""
         distances = _squared_distances(self.frame.apply(matrix, Workers()), self.frame, self.centres, self.axes)
-        ranks = [np.searchsorted(usual, own) for usual, own in zip(self.usual, distances, strict=True)]
-        return (1 - np.max(ranks, axis=0) / self.usual.shape[1]).astype(np.float32)
+        ranks = [np.searchsorted(training, own) for training, own in zip(self.training, distances, strict=True)]
+        return (1 - np.max(ranks, axis=0) / self.training.shape[1]).astype(np.float32)
 
 
 def _squared_distances(points: Floats, frame: Frame, centres: Floats, axes: Array) -> Floats:
-    homes = nearest_centre(points, np.arange(len(points), dtype=np.int32), centres, frame.n_features, Workers())
-    offsets = points - centres[homes]
+    nearest = nearest_centre(points, np.arange(len(points), dtype=np.int32), centres, frame.n_features, Workers())
+    offsets = points - centres[nearest]
     leading = np.square(matmul(offsets, axes))
     return np.stack([*(leading[:, :n].sum(axis=1) for n in LEADING_AXES), np.square(offsets).sum(axis=1)])
 
@@ -81,7 +81,9 @@ def tails(models: list[OutlierScore], views: Views, workers: Workers) -> Floats:
 
     n_cells = views[0].shape[0]
     return np.concatenate(
-        workers.map(lambda i: of_range(i * BATCH, min((i + 1) * BATCH, n_cells)), -(-n_cells // BATCH))
+        workers.map(
+            lambda i: of_range(i * TAIL_BATCH, min((i + 1) * TAIL_BATCH, n_cells)), -(-n_cells // TAIL_BATCH)
+        )
     )
 
 

@@ -25,13 +25,13 @@ def claimed(counters, per_round, n_pieces):
 
 
 @pytest.mark.parametrize("n_threads", [1, 2, 9])
-@pytest.mark.parametrize("per_shift", [1, 7, 10**6])
-def test_each_piece_runs_once_and_sees_the_whole_round_before(n_threads, per_shift):
+@pytest.mark.parametrize("batch_size", [1, 7, 10**6])
+def test_each_piece_runs_once_and_sees_the_whole_round_before(n_threads, batch_size):
     table, expected = np.zeros((2, 300, 41), np.int64)
     for row in range(299):
         expected[row + 1] = expected[row].sum() % 1009 + np.arange(41)
     with Workers(n_threads) as workers:
-        run_rounds(lambda *turn: add_up_the_last_round(table, *turn), 299 * 41, per_shift, n_threads, workers)
+        run_rounds(lambda *batch: add_up_the_last_round(table, *batch), 299 * 41, batch_size, n_threads, workers)
     np.testing.assert_array_equal(table, expected)
 
 

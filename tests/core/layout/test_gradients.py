@@ -11,7 +11,7 @@ from sc_umapx.core.layout.descent import Epoch, Motion, Phase, displace
 from sc_umapx.core.layout.edges import interleave
 from sc_umapx.core.layout.forces import CORE, POWER_ERROR
 from sc_umapx.core.layout.geometry import Geometry
-from sc_umapx.core.layout.spaces import SPACES, Flat
+from sc_umapx.core.layout.spaces import SPACES, Flat, curved_space
 
 N_CELLS, N_NEGATIVES, SIZE = 45, 4, 1.5
 NAMES = ["euclidean", *SPACES]
@@ -27,7 +27,7 @@ class Scene:
             "poincare": rng.uniform(-0.68, 0.68, (N_CELLS + N_NEGATIVES, 2)),
         }.get(name, rng.uniform(0, 2 * np.pi, (N_CELLS + N_NEGATIVES, 2)))
         self.name = name
-        self.space = Flat((0, 0)) if name == "euclidean" else SPACES[name].of(stored.shape[1], SIZE)
+        self.space = Flat((0, 0)) if name == "euclidean" else curved_space(name, stored.shape[1], SIZE)
         points = stored.astype(np.float32) if name == "euclidean" else self.space.from_stored(stored)
         self.positions, self.pool = points[:N_CELLS], points[N_CELLS:]
         upper = np.triu(rng.random((N_CELLS, N_CELLS)) * (rng.random((N_CELLS, N_CELLS)) < 0.25), 1)
@@ -114,8 +114,8 @@ def test_densmap_pulls_down_the_gradient_of_its_objective(name, b):
 def test_a_short_step_along_the_force_is_as_long_as_asked(name):
     scene = Scene(name)
     forces = scene.forces(scene.edges, 1.0)
-    ways = 0.01 * forces / np.linalg.norm(forces, axis=1, keepdims=True)
-    after = displace(scene.space, scene.positions, ways)
+    deltas = 0.01 * forces / np.linalg.norm(forces, axis=1, keepdims=True)
+    after = displace(scene.space, scene.positions, deltas)
     np.testing.assert_allclose(scene.distances(scene.positions, after), 0.01, rtol=0.01)
 
 

@@ -14,11 +14,11 @@ from sc_umapx.core.neighbors.ivf.probes import Probes, needed_cosines, wanted_ra
 
 
 @numba.njit
-def radii_of(rows, reach):
-    middle, room = wanted_radii(simd.load(rows, 0), simd.load(rows, 1), simd.load(rows, 2), reach)
+def radii_of(rows, probes):
+    middle, span = wanted_radii(simd.load(rows, 0), simd.load(rows, 1), simd.load(rows, 2), probes)
     found = np.empty((2, 16), np.float32)
     simd.store(found, 0, middle)
-    simd.store(found, 1, room)
+    simd.store(found, 1, span)
     return found
 
 
@@ -28,15 +28,15 @@ def test_the_tuning_and_the_scan_agree_on_which_shells_are_wanted(max_cosine):
     for _ in range(50):
         rows = rng.uniform([[-0.5], [1], [0.5]], 4, (3, 16)).astype(np.float32)
         shells = np.sort(rng.uniform(0.5, 3, (16, 2)), axis=1)
-        middle, room = radii_of(rows, Probes(1, 1, max_cosine, 0.5, 0.0))
-        is_wanted = (np.clip(middle, *shells.T) - middle) ** 2 < room
+        middle, span = radii_of(rows, Probes(1, 1, max_cosine, 0.5, 0.0))
+        is_wanted = (np.clip(middle, *shells.T) - middle) ** 2 < span
         np.testing.assert_array_equal(is_wanted, needed_cosines(*rows.astype(float), shells, 0.5) < max_cosine)
         answers.append(is_wanted)
     assert 0.05 < np.mean(answers) < 0.95
 
 
 def with_rare_type(n_axes, noise):
-    """A shapeless cloud, which is the hardest to cut into lists, after 150 cells too few for the pilots."""
+    """150 cells, too few for the recall sample, then a shapeless cloud, the hardest to split into lists."""
     rng = np.random.default_rng(n_axes)
     common = rng.normal(size=(60_000, 50)) * rng.uniform(0.8, 1.2, (60_000, 1))
     rare = rng.normal(size=50) + noise * rng.normal(size=(150, 50))
@@ -53,7 +53,7 @@ def test_a_rare_type_stays_in_one_piece(n_axes, noise):
 def test_cells_of_a_rare_trajectory_look_further_than_the_rest():
     points = with_rare_type(1, 0.1)
     index = InvertedFile.build(points, "euclidean", 14, Workers())
-    alike = replace(index, reach=index.reach._replace(usual_cosine=1.0))
+    alike = replace(index, probes=index.probes._replace(usual_cosine=1.0))
     true = np.sort(cdist(points[:150], points), axis=1)[:, [14]] * 1.00001
     ours, without = ((one.neighbors(Workers()).distances[:150] <= true).mean() for one in (index, alike))
     assert 1 - ours < (1 - without) / 2
@@ -63,8 +63,8 @@ def test_cells_of_a_rare_trajectory_look_further_than_the_rest():
 def test_ties_and_misses_do_not_depend_on_the_other_queries(n_features, n_sure):
     rng = np.random.default_rng(0)
     known, new = (rng.poisson(2, (count, n_features)).astype(np.float32) for count in (100_000, 3000))
-    new[:, 2:] = new[0, 2:]  # so that many share a home
+    new[:, 2:] = new[0, 2:]  # so that many share a list
     index = InvertedFile.build(known, "euclidean", 24, Workers(), n_sure=n_sure)
-    crowd = index.query(np.tile(new, (4, 1)), Workers())
+    together = index.query(np.tile(new, (4, 1)), Workers())
     for row in range(0, 3000, 20):
-        np.testing.assert_array_equal(index.query(new[[row]], Workers()).indices[0], crowd.indices[row])
+        np.testing.assert_array_equal(index.query(new[[row]], Workers()).indices[0], together.indices[row])

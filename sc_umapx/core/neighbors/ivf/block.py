@@ -1,50 +1,49 @@
-"""What the search kernel works on: the queries, and its room for a block of them."""
+"""The search kernel's arguments: the queries, and scratch arrays for a block of them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Array, Floats, Ints, Offsets, aligned_zeros, round_up
-from ...backend.simd import LANES
+from ...backend.simd import LANES, PANEL
 from ...linalg import TILE
-from .quantizer import PANEL
 
 MAX_QUERIES = 1024
-# Hits are verified in batches of so many, so that their rows can be fetched ahead.
-N_HITS = 2048
+# Hits are re-ranked in batches of this many, so that their rows can be prefetched.
+MAX_HITS = 2048
 
 
 class Block(NamedTuple):
-    """Room for queries that are searched together, and their nearest cells so far."""
+    """Scratch arrays for queries that are searched together, and their nearest cells so far."""
 
     points: Floats
     own_cell: Ints  # the cell that a query must not find, or -1
     squared: Floats  # (queries, k rounded up to whole vectors), ascending
     found: Ints
-    within: Floats  # the last of `squared` that counts
-    from_home: Floats  # squared
-    across: Floats  # (features, queries): twice the way to the home list's centre
+    bound: Floats  # the entry of `squared` that a cell must beat
+    to_centre: Floats  # the squared distance to the centre of the query's own list
+    gap_weights: Floats  # (features, queries): twice the vector from the query to that centre
     gap_bias: Floats
     gaps: Floats  # (TILE lists, queries)
     middle: Floats  # of the radii that are wanted in the current list
-    room: Floats
-    active: Ints  # the queries that want any; what follows is in their order
-    inner: Floats
+    span: Floats  # the square of half their range
+    active: Ints  # the queries that scan the current list; the arrays below are in their order
+    inner: Floats  # the least and the greatest radius to scan
     outer: Floats
     codes: Array
     words: Ints  # the memory of `codes`
-    base: Array  # its share of coded squared distances; -inf for a query off the grid
-    pass_mark: Ints
+    base: Array  # the query's term of quantized squared distances; -inf for a query off the grid
+    threshold: Ints  # the score at which a cell becomes a candidate
     best: Floats  # (4 queries, PANEL)
     hits: Offsets  # rows of (bitmask of a panel, panel and query)
-    survivors: Ints  # rows of (query, cell)
-    verified: Floats  # their squared distances
+    candidates: Ints  # rows of (query, cell)
+    reranked: Floats  # their exact squared distances
 
     @classmethod
     def of(cls, n_queries: int, n_features: int, k: int, n_panels: int) -> Block:
-        """Make room for up to `n_queries`, and lists of up to `n_panels`."""
+        """Allocate for up to `n_queries`, and lists of up to `n_panels`."""
         size, width = round_up(n_queries, TILE), round_up(n_features, LANES)
-        n_slots, n_hits = round_up(n_queries, PANEL) + 1, N_HITS + PANEL * n_panels + 4
+        n_slots, n_hits = round_up(n_queries, PANEL) + 1, MAX_HITS + PANEL * n_panels + 4
         codes, nearest = aligned_zeros((n_slots, width), np.int8), (size, round_up(k, LANES))
         return cls(
             aligned_zeros((size, width)),

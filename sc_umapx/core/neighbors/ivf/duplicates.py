@@ -1,4 +1,4 @@
-"""Identical cells, of which any k are equally right as neighbors."""
+"""Duplicate cells, of which any k are equally correct as neighbors."""
 
 import numpy as np
 
@@ -6,18 +6,18 @@ from ...arrays import Floats, Groups, Neighbors
 
 
 def unite_duplicates(points: Floats, found: Neighbors) -> None:
-    """Let all copies of a much repeated row take the same few as neighbors, in place.
+    """Give all duplicates of a row that occurs more than k times the same few neighbors, in place.
 
-    Left to choose within their own lists, they would fall apart into one island per list.
+    If each chose within its own list, the graph would fall apart into one component per list.
     """
     k = found.indices.shape[1]
-    crowded = np.flatnonzero(found.distances[:, -1] == 0)
-    if not len(crowded):
+    repeated = np.flatnonzero(found.distances[:, -1] == 0)
+    if not len(repeated):
         return
-    rows = points[crowded] + np.float32(0)  # so that -0.0 and 0.0 have the same bytes
+    rows = points[repeated] + np.float32(0)  # so that -0.0 and 0.0 have the same bytes
     labels = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1].astype(np.int32)
-    twins = Groups.from_labels(labels, int(labels.max()) + 1)
-    has_enough = np.diff(twins.starts)[labels] > k
-    first = crowded[twins.members[twins.starts[labels[has_enough], None] + np.arange(k + 1)]]
-    cells = crowded[has_enough]
+    duplicates = Groups.from_labels(labels, int(labels.max()) + 1)
+    has_enough = np.diff(duplicates.starts)[labels] > k
+    first = repeated[duplicates.members[duplicates.starts[labels[has_enough], None] + np.arange(k + 1)]]
+    cells = repeated[has_enough]
     found.indices[cells] = np.where(first[:, :k] == cells[:, None], first[:, k:], first[:, :k])

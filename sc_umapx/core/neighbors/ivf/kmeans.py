@@ -1,4 +1,4 @@
-"""Cut the cells into compact lists of similar size, by k-means within k-means."""
+"""The coarse quantizer: hierarchical k-means, which splits the cells into compact lists of similar size."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,17 +15,17 @@ from ...linalg import TILE, group_means, multiply_rows, prefetch_row, squared_di
 # Centres per k-means: more give rounder lists and cost more per cell.
 MAX_BRANCHES = 64
 SAMPLES_PER_CENTRE = 32
-N_ROUNDS = 4
-# After the recursive cuts, a cell may move to one of this many lists around its own.
-N_RIVALS = 32
+N_LLOYD_STEPS = 4
+# After the recursive splits, a cell may move to one of this many lists nearest to its own.
+N_CANDIDATE_CENTRES = 32
 N_REFINEMENTS = 2
-# A list is cut again above this multiple of the wanted size.
+# A list is split again above this multiple of the wanted size.
 OVERSIZE = 2
-GRAIN, LIST_GRAIN = 4096, 16
+ASSIGN_GRAIN, LIST_GRAIN = 4096, 16
 
 
 class CentreScores(NamedTuple):
-    """Room to score a few cells at a time against centres."""
+    """Scratch arrays for scoring a few cells at a time against centres."""
 
     directions: Floats
     bias: Floats
@@ -33,7 +33,7 @@ class CentreScores(NamedTuple):
 
     @classmethod
     def between(cls, n_centres: int, n_features: int) -> CentreScores:
-        """Return room for `n_centres` centres."""
+        """Allocate for `n_centres` centres."""
         width = round_up(n_centres, TILE)
         directions, scores = np.zeros((n_features, width), np.float32), np.empty((TILE, width), np.float32)
         return cls(directions, np.full(width, np.inf, np.float32), scores)
@@ -63,9 +63,9 @@ def _split(points: Floats, n_features: int, rows: Ints, list_size: int, workers:
     n_lists = -(-len(rows) // list_size)
     n_centres = n_lists if n_lists <= MAX_BRANCHES else min(MAX_BRANCHES, int(np.sqrt(n_lists)))
     sample = np.random.default_rng(0).choice(rows, min(len(rows), n_centres * SAMPLES_PER_CENTRE), replace=False)
-    centres, everyone = points[sample[:n_centres]], np.arange(n_centres, dtype=np.int32)
-    contest, counts = CentreScores.between(n_centres, n_features), np.empty_like(everyone)
-    _train(points, sample, centres, everyone, contest, np.empty_like(sample), counts)
+    centres, all_centres = points[sample[:n_centres]], np.arange(n_centres, dtype=np.int32)
+    scratch, counts = CentreScores.between(n_centres, n_features), np.empty_like(all_centres)
+    _train(points, sample, centres, all_centres, scratch, np.empty_like(sample), counts)
     groups = Groups.from_labels(nearest_centre(points, rows, centres, n_features, workers), n_centres)
     members = rows[groups.members]
     parts = [members[start:stop] for start, stop in pairwise(groups.starts.tolist()) if stop > start]
@@ -78,14 +78,14 @@ def _train(
     points: Floats,
     sample: Ints,
     centres: Floats,
-    everyone: Ints,
-    contest: CentreScores,
+    all_centres: Ints,
+    scratch: CentreScores,
     labels: Ints,
     counts: Ints,
 ) -> None:
-    """Lloyd's rounds. A running mean keeps the centre of identical rows exact."""
-    for _ in range(N_ROUNDS):
-        _label_rows(points, sample, centres, everyone, contest, labels)
+    """Run Lloyd's iterations. A running mean keeps the centre of identical rows exact."""
+    for _ in range(N_LLOYD_STEPS):
+        _label_rows(points, sample, centres, all_centres, scratch, labels)
         for centre in range(len(counts)):
             counts[centre] = 0
         for at in range(len(sample)):
@@ -97,13 +97,15 @@ def _train(
 
 
 def _refine(points: Floats, n_features: int, lists: Groups, max_size: int, workers: Workers) -> Groups:
-    """Move each cell to its nearest centre, across the borders of the earlier cuts."""
+    """Move each cell to its nearest centre, across the borders of the earlier splits."""
     centres, labels = _centres(points, lists, workers), np.empty(len(points), np.int32)
 
     def reassign(start: int, stop: int) -> None:
-        rivals = nearest_lists(centres, np.arange(start, stop, dtype=np.int32), N_RIVALS)
+        candidates = nearest_lists(centres, np.arange(start, stop, dtype=np.int32), N_CANDIDATE_CENTRES)
         some = Groups(lists.starts[start : stop + 1], lists.members)
-        _label_lists(points, some, centres, rivals, CentreScores.between(rivals.shape[1], n_features), labels)
+        _label_lists(
+            points, some, centres, candidates, CentreScores.between(candidates.shape[1], n_features), labels
+        )
 
     workers.ranges(reassign, lists.n_groups, LIST_GRAIN // 4)
     moved = Groups.from_labels(labels, lists.n_groups)
@@ -112,11 +114,11 @@ def _refine(points: Floats, n_features: int, lists: Groups, max_size: int, worke
 
 @kernel
 def _label_lists(
-    points: Floats, lists: Groups, centres: Floats, rivals: Ints, contest: CentreScores, labels: Ints
+    points: Floats, lists: Groups, centres: Floats, candidates: Ints, scratch: CentreScores, labels: Ints
 ) -> None:
-    for group in range(len(rivals)):
+    for group in range(len(candidates)):
         first, end = lists.starts[group], lists.starts[group + 1]
-        _label_rows(points, lists.members[first:end], centres, rivals[group], contest, labels[first:end])
+        _label_rows(points, lists.members[first:end], centres, candidates[group], scratch, labels[first:end])
 
 
 def _centres(points: Floats, lists: Groups, workers: Workers) -> Floats:
@@ -126,10 +128,10 @@ def _centres(points: Floats, lists: Groups, workers: Workers) -> Floats:
     return np.concatenate(workers.ranges(means, lists.n_groups, LIST_GRAIN))
 
 
-def nearest_lists(centres: Floats, homes: Ints, count: int) -> Ints:
-    """Return, for each of `homes`, up to `count` lists by the distance of their centres, itself first."""
-    keys = np.empty((len(homes), len(centres)), np.int64)
-    _key_by_distance(centres, homes, keys)
+def nearest_lists(centres: Floats, own_lists: Ints, count: int) -> Ints:
+    """Return, for each of `own_lists`, up to `count` lists by the distance of their centres, itself first."""
+    keys = np.empty((len(own_lists), len(centres)), np.int64)
+    _key_by_distance(centres, own_lists, keys)
     if 2 * count < len(centres):
         keys.partition(count, axis=1)
         keys = keys[:, :count]
@@ -145,44 +147,44 @@ def squared_distances(points: Floats, rows: Ints) -> Floats:
 
 
 @kernel
-def _key_by_distance(centres: Floats, homes: Ints, keys: Array) -> None:
-    for at in range(len(homes)):
+def _key_by_distance(centres: Floats, rows: Ints, keys: Array) -> None:
+    for at in range(len(rows)):
         for other in range(len(centres)):
-            bits = np.int64(simd.float_bits(squared_distance(centres, homes[at], centres, other)))
+            bits = np.int64(simd.float_bits(squared_distance(centres, rows[at], centres, other)))
             keys[at, other] = (bits + 1) << 32 | other
-        keys[at, homes[at]] = homes[at]
+        keys[at, rows[at]] = rows[at]
 
 
 def nearest_centre(points: Floats, rows: Ints, centres: Floats, n_features: int, workers: Workers) -> Ints:
     """Return the nearest centre of each of `points[rows]`, the first among equals."""
-    labels, everyone = np.empty_like(rows), np.arange(len(centres), dtype=np.int32)
+    labels, all_centres = np.empty_like(rows), np.arange(len(centres), dtype=np.int32)
 
     def label(start: int, stop: int) -> None:
-        contest = CentreScores.between(len(centres), n_features)
-        _label_rows(points, rows[start:stop], centres, everyone, contest, labels[start:stop])
+        scratch = CentreScores.between(len(centres), n_features)
+        _label_rows(points, rows[start:stop], centres, all_centres, scratch, labels[start:stop])
 
-    workers.ranges(label, len(rows), GRAIN)
+    workers.ranges(label, len(rows), ASSIGN_GRAIN)
     return labels
 
 
 @kernel
 def _label_rows(
-    points: Floats, rows: Ints, centres: Floats, rivals: Ints, contest: CentreScores, labels: Ints
+    points: Floats, rows: Ints, centres: Floats, candidates: Ints, scratch: CentreScores, labels: Ints
 ) -> None:
     # Measuring from one of the centres keeps the dot products from cancelling.
-    for at in range(len(rivals)):
+    for at in range(len(candidates)):
         bias = 0.0
-        for feature in range(len(contest.directions)):
-            origin, centre = centres[rivals[0], feature], centres[rivals[at], feature]
-            contest.directions[feature, at] = 2 * (origin - centre)
+        for feature in range(len(scratch.directions)):
+            origin, centre = centres[candidates[0], feature], centres[candidates[at], feature]
+            scratch.directions[feature, at] = 2 * (origin - centre)
             bias += np.float64(centre - origin) * (np.float64(centre) + origin)
-        contest.bias[at] = bias
+        scratch.bias[at] = bias
     for start in range(0, len(rows), TILE):
         stop = min(start + TILE, len(rows))
-        multiply_rows(points, rows[start:stop], contest.directions, contest.bias, contest.scores)
+        multiply_rows(points, rows[start:stop], scratch.directions, scratch.bias, scratch.scores)
         for at in range(start, stop):
             prefetch_row(points, rows[min(at + TILE, len(rows) - 1)])
-            labels[at] = rivals[_first_lowest(contest.scores, at - start)]
+            labels[at] = candidates[_first_lowest(scratch.scores, at - start)]
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Each list's cells as 7-bit codes on a grid of its own, in panels that vector units read whole.
+"""The scalar quantizer: 7-bit codes on a grid per list, stored in panels of 64 cells that are scored at once.
 
 A list's panels are shells around its centre, from the inside out.
 """
@@ -10,34 +10,32 @@ import numpy as np
 from ...arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets, stable_order
 from ...backend import simd
 from ...backend.jit import inline, kernel
-from ...backend.simd import LANES, Vector
+from ...backend.simd import LANES, PANEL, Vector
 from ...backend.workers import Workers
 from ...linalg import point_distances
 
-QUARTERS = (0, 1, 2, 3)
-PANEL = len(QUARTERS) * LANES
-# Cells take the codes -63..63, stored with SHIFT added; queries have twice that range.
-SHIFT, QUERY_LIMIT = 64, 127
-# The bias of an empty slot, which no query's pass mark goes down to.
-NEVER = -(2**30)
-# So many lists stay in the cache between the passes over them, and their number fits beside a rough radius.
+# Cells take the codes -63..63, stored with CODE_OFFSET added; queries have twice that range.
+CODE_OFFSET, QUERY_LIMIT = 64, 127
+# The bias, and so the score, of an empty slot. Every query's threshold is above it.
+EMPTY_SCORE = -(2**30)
+# A task encodes 2**LIST_BITS lists, which stay in the cache. A sort key holds their number and a rough radius.
 LIST_BITS = 4
 
 
 class Codes(NamedTuple):
-    """The lists on their grids. List l owns the panels `first_panel[l]:first_panel[l + 1]`."""
+    """The scalar quantizer's codes. List l owns the panels `first_panel[l]:first_panel[l + 1]`."""
 
     first_panel: Offsets
     origin: Floats  # (lists, width): the middle of the grid
     per_step: Floats  # (lists,): one over its spacing
     words: Ints  # (panels, features / 4, PANEL): four codes each
-    bias: Ints  # (panels, PANEL): the cell's share of the squared distance, times -1/2
+    bias: Ints  # (panels, PANEL): the cell's term of the squared distance, times -1/2
     cells: Ints  # (panels * PANEL,)
     shells: Floats  # (panels, 2): the least and greatest distance of their cells from the centre
 
 
 def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, workers: Workers) -> Codes:
-    """Put each list on its grid."""
+    """Fit each list's grid, and quantize its cells."""
     first_panel = offsets(-(-np.diff(lists.starts) // PANEL))
     n_panels = int(first_panel[-1])
     codes = Codes(
@@ -45,7 +43,7 @@ def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, work
         aligned_zeros((lists.n_groups, points.shape[1])),
         np.empty(lists.n_groups, np.float32),
         aligned_zeros((n_panels, -(-n_features // 4), PANEL), np.int32),
-        np.full((n_panels, PANEL), NEVER, np.int32),
+        np.full((n_panels, PANEL), EMPTY_SCORE, np.int32),
         np.zeros(n_panels * PANEL, np.int32),
         np.tile(np.array([np.inf, 0], np.float32), (n_panels, 1)),
     )
@@ -64,11 +62,11 @@ def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, work
     return codes
 
 
-def coding_errors(left: Floats, right: Floats, groups: Ints, codes: Codes) -> Array:
-    """Return how much longer, in steps, pairs of rows are on the grids of `groups` than they really are."""
+def quantization_errors(left: Floats, right: Floats, groups: Ints, codes: Codes) -> Array:
+    """Return the quantized minus the true distance of pairs of rows, in steps of the grids of `groups`."""
     one, other = ((rows - codes.origin[groups]) * codes.per_step[groups, None] for rows in (left, right))
-    coded, real = np.rint(one) - np.rint(other), one - other
-    return np.sqrt((coded * coded).sum(axis=1)) - np.sqrt((real * real).sum(axis=1))
+    quantized, real = np.rint(one) - np.rint(other), one - other
+    return np.sqrt((quantized * quantized).sum(axis=1)) - np.sqrt((real * real).sum(axis=1))
 
 
 @kernel
@@ -86,14 +84,14 @@ def _encode_lists(
             middle = (low + high) * 0.5
             simd.store(codes.origin, (group, column), middle)
             extent = simd.maximum(extent, simd.maximum(high - middle, middle - low))
-        codes.per_step[group] = (SHIFT - 1) / simd.greatest(extent)
+        codes.per_step[group] = (CODE_OFFSET - 1) / simd.greatest(extent)
         for at in range(first, end):
             slot, cell = codes.first_panel[group] * PANEL + at - first, lists.members[at]
             norm = simd.splat(0.0)
             for column in range(0, points.shape[1], LANES):
                 code = simd.rint(on_grid(points, cell, codes, group, column))
                 norm = simd.fma(code, code, norm)
-                simd.store(row, column, simd.to_int(code + SHIFT))
+                simd.store(row, column, simd.to_int(code + CODE_OFFSET))
             for word in range(codes.words.shape[1]):
                 codes.words[slot // PANEL, word, slot % PANEL] = words[word]
             codes.bias[slot // PANEL, slot % PANEL] = -np.int32(simd.total(norm) * 0.5)

@@ -1,10 +1,10 @@
-"""The search kernel: filter on bytes, verify on floats.
+"""The search kernel: filter by the scalar quantizer's codes, then re-rank by exact distances.
 
 A query is rounded to a list's grid, so integer dot products give its distance to 64 cells at a time,
 to within a known error. The few cells that might beat the query's current k-th neighbor are then
-measured directly. A coarse grid therefore costs time, never correctness.
+re-ranked in float32. A coarse grid therefore costs time, never correctness.
 
-A cell's score is (what `_encode` returns - its coded squared distance) / 2, so higher is nearer.
+A cell's score is (the query's term from `_encode` - the quantized squared distance) / 2: higher is nearer.
 """
 
 import numpy as np
@@ -12,14 +12,12 @@ import numpy as np
 from ...arrays import Floats, Groups, Ints, Scalar
 from ...backend import simd
 from ...backend.jit import inline, kernel
-from ...backend.simd import LANES, Vector
-from ...linalg import TILE, multiply_rows, prefetch_row, squared_distance
-from .block import N_HITS, Block, Queries
+from ...backend.simd import LANES, PANEL, QUARTERS, Vector
+from ...linalg import LOOK_AHEAD, TILE, multiply_rows, prefetch_row, squared_distance
+from .block import MAX_HITS, Block, Queries
 from .probes import Probes, wanted_radii
-from .quantizer import NEVER, PANEL, QUARTERS, QUERY_LIMIT, SHIFT, Codes, on_grid
+from .quantizer import CODE_OFFSET, EMPTY_SCORE, QUERY_LIMIT, Codes, on_grid
 
-# The rows that are being fetched while one is used.
-LOOK_AHEAD = 8
 N_BISECTIONS = 7
 INF = np.float32(np.inf)
 
@@ -32,36 +30,36 @@ def search_groups(
     queries: Queries,
     groups: Groups,
     lists: Ints,
-    reach: Probes,
+    probes: Probes,
     block: Block,
 ) -> None:
-    """Offer each group of queries the lists in its row of `lists`, the first of which is their home."""
+    """For each group of queries, probe the lists in its row of `lists`. The first is the queries' own list."""
     k = queries.found.shape[1]
     for group in range(len(lists)):
         first, n_queries = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
-        n_padded, home = (n_queries + TILE - 1) // TILE * TILE, lists[group, 0]
-        _take_queries(queries, groups.members[first : first + n_queries], centres, home, block)
-        n_offered = 0
+        n_padded, own_list = (n_queries + TILE - 1) // TILE * TILE, lists[group, 0]
+        _take_queries(queries, groups.members[first : first + n_queries], centres, own_list, block)
+        n_probed = 0
         for i in range(lists.shape[1]):
-            if i % TILE == 0 and reach.max_cosine < INF:
+            if i % TILE == 0 and probes.max_cosine < INF:
                 multiply_rows(
-                    centres, lists[group][i : i + TILE], block.across, block.gap_bias[:n_padded], block.gaps
+                    centres, lists[group][i : i + TILE], block.gap_weights, block.gap_bias[:n_padded], block.gaps
                 )
-            apart = squared_distance(centres, home, centres, lists[group, i])
+            apart = squared_distance(centres, own_list, centres, lists[group, i])
             panel, end = codes.first_panel[lists[group, i]], codes.first_panel[lists[group, i] + 1]
             radii = codes.shells[panel, 0], codes.shells[end - 1, 1]
-            n_active = _choose_queries(i % TILE, n_queries, apart, radii, reach, block)
-            is_primed = i == 0 and 4 * (k + 1) <= 3 * PANEL and end - panel > 1
-            # Skipped lists count too, or the steps below would depend on the other queries.
-            n_offered += end - panel
+            n_active = _choose_queries(i % TILE, n_queries, apart, radii, probes, block)
+            is_seeded = i == 0 and 4 * (k + 1) <= 3 * PANEL and end - panel > 1
+            # Skipped lists count too, or the batches of panels below would depend on the other queries.
+            n_probed += end - panel
             while n_active and panel < end:
                 _prefetch_panel(codes, panel)
-                # Early on the k-th distance falls fast, and a stale one would let too many through.
-                stop = end if is_primed else min(end, panel + max(1, n_offered - (end - panel)))
-                _set_pass_marks(codes, lists[group, i], n_active, reach.slack, block)
-                if is_primed:
-                    _prime(codes, panel, end, n_active, k + 1, reach, block)
-                _filter_and_verify(points, codes, panel, stop, n_active, k, reach.n_sure, block)
+                # Early batches are short: the k-th distance falls fast, and a stale threshold passes too much.
+                stop = end if is_seeded else min(end, panel + max(1, n_probed - (end - panel)))
+                _set_thresholds(codes, lists[group, i], n_active, probes.slack, block)
+                if is_seeded:
+                    _seed_thresholds(codes, panel, end, n_active, k + 1, probes, block)
+                _filter_and_rerank(points, codes, panel, stop, n_active, k, probes.n_sure, block)
                 panel = stop
         for query in range(n_queries):
             row = np.uint32(groups.members[first + query])
@@ -71,45 +69,48 @@ def search_groups(
 
 
 @inline
-def _take_queries(queries: Queries, rows: Ints, centres: Floats, home: int, block: Block) -> None:
+def _take_queries(queries: Queries, rows: Ints, centres: Floats, own_list: int, block: Block) -> None:
     for query in range(len(rows)):
         prefetch_row(queries.points, rows[min(query + LOOK_AHEAD, len(rows) - 1)])
         bias = squared = simd.splat(0.0)
         for column in range(0, block.points.shape[1], LANES):
-            values, centre = simd.load(queries.points, (rows[query], column)), simd.load(centres, (home, column))
+            values, centre = (
+                simd.load(queries.points, (rows[query], column)),
+                simd.load(centres, (own_list, column)),
+            )
             simd.store(block.points, (query, column), values)
-            way = values - centre
-            bias, squared = simd.fma(way, centre, bias), simd.fma(way, way, squared)
+            residual = values - centre
+            bias, squared = simd.fma(residual, centre, bias), simd.fma(residual, residual, squared)
         for column in range(0, block.squared.shape[1], LANES):
             simd.store(block.squared, (query, column), simd.splat(INF))
             simd.store(block.found, (query, column), simd.splat(-1))
-        block.gap_bias[query], block.from_home[query] = 2 * simd.total(bias), simd.total(squared)
-        block.own_cell[query], block.within[query] = queries.own_cell[rows[query]], INF
+        block.gap_bias[query], block.to_centre[query] = 2 * simd.total(bias), simd.total(squared)
+        block.own_cell[query], block.bound[query] = queries.own_cell[rows[query]], INF
     for first in range(0, len(rows), LANES):
-        for feature in range(len(block.across)):
+        for feature in range(len(block.gap_weights)):
             for query in range(np.uint64(first), np.uint64(first + LANES)):
-                block.across[feature, query] = block.points[query, feature]
-            values = simd.load(block.across, (feature, first))
-            simd.store(block.across, (feature, first), (centres[home, feature] - values) * 2.0)
-    for query in range(len(rows), len(block.within)):
-        block.within[query] = 0
+                block.gap_weights[feature, query] = block.points[query, feature]
+            values = simd.load(block.gap_weights, (feature, first))
+            simd.store(block.gap_weights, (feature, first), (centres[own_list, feature] - values) * 2.0)
+    for query in range(len(rows), len(block.bound)):
+        block.bound[query] = 0
 
 
 @inline
 def _choose_queries(
-    gap_row: int, n_queries: int, apart: float, radii: tuple[float, float], reach: Probes, block: Block
+    gap_row: int, n_queries: int, apart: float, radii: tuple[float, float], probes: Probes, block: Block
 ) -> int:
-    """List the queries that want some of a list's `radii`. All want the whole of their home."""
+    """List the queries that scan some of a list's `radii`. Every query scans the whole of its own list."""
     n_active = 0
     for first in range(0, n_queries, LANES):
-        within, middle, room = simd.load(block.within, first), simd.splat(0.0), simd.splat(INF)
-        if apart > 0 and reach.max_cosine < INF:
+        bound, middle, span = simd.load(block.bound, first), simd.splat(0.0), simd.splat(INF)
+        if apart > 0 and probes.max_cosine < INF:
             gap = simd.load(block.gaps, (gap_row, first)) + apart
-            middle, room = wanted_radii(gap, simd.load(block.from_home, first), within, reach)
+            middle, span = wanted_radii(gap, simd.load(block.to_centre, first), bound, probes)
         simd.store(block.middle, first, middle)
-        simd.store(block.room, first, room)
+        simd.store(block.span, first, span)
         miss = simd.minimum(simd.maximum(middle, radii[0]), radii[1]) - middle
-        wanted = simd.bitmask(miss * miss < room) & simd.bitmask(within > 0)
+        wanted = simd.bitmask(miss * miss < span) & simd.bitmask(bound > 0)
         while wanted:
             block.active[np.uint64(n_active)] = first + simd.lowest_bit(wanted)
             n_active, wanted = n_active + 1, wanted & (wanted - 1)
@@ -117,29 +118,29 @@ def _choose_queries(
 
 
 @inline
-def _set_pass_marks(codes: Codes, group: int, n_active: int, slack: float, block: Block) -> None:
-    """Round the active queries to a list's grid, and find the shells and the score that a cell must reach."""
+def _set_thresholds(codes: Codes, group: int, n_active: int, slack: float, block: Block) -> None:
+    """Quantize the active queries on a list's grid, and set the radii to scan and the threshold on scores."""
     for at in range(n_active):
         query = np.uint32(block.active[at])
-        half = np.sqrt(block.room[query])
+        half = np.sqrt(block.span[query])
         block.inner[at], block.outer[at] = block.middle[query] - half, block.middle[query] + half
         base, outside = _encode(codes, group, query, at, block)
-        radius = np.float64(np.sqrt(block.within[query])) * codes.per_step[group] * 1.0001
+        radius = np.float64(np.sqrt(block.bound[query])) * codes.per_step[group] * 1.0001
         if outside > 0:
-            room = radius * radius - outside
-            radius = np.sqrt(room) if room >= 0 else -np.inf
+            remaining = radius * radius - outside
+            radius = np.sqrt(remaining) if remaining >= 0 else -np.inf
         block.base[at] = -np.inf if outside > 0 else base
-        block.pass_mark[at] = _pass_mark(base, radius + slack) if radius >= 0 else -NEVER
+        block.threshold[at] = _threshold(base, radius + slack) if radius >= 0 else -EMPTY_SCORE
 
 
 @inline
-def _pass_mark(base: float, radius: float) -> float:
-    return max(0.5 * (base - radius * radius) - 1, NEVER + 1.0)
+def _threshold(base: float, radius: float) -> float:
+    return max(0.5 * (base - radius * radius) - 1, EMPTY_SCORE + 1.0)
 
 
 @inline
 def _encode(codes: Codes, group: int, query: Scalar, at: int, block: Block) -> tuple[float, float]:
-    """Return the query's share of coded squared distances, and how far, squared, it is off the grid."""
+    """Return the query's term of quantized squared distances, and its squared distance from the grid."""
     norm = outside = simd.splat(0.0)
     for column in range(0, block.points.shape[1], LANES):
         exact = on_grid(block.points, query, codes, group, column)
@@ -147,19 +148,21 @@ def _encode(codes: Codes, group: int, query: Scalar, at: int, block: Block) -> t
         clamped = simd.minimum(simd.maximum(exact, -QUERY_LIMIT), QUERY_LIMIT)
         code = simd.rint(clamped)
         simd.store(block.codes, (at, column), simd.to_int(code))
-        norm = simd.fma(code, code + 2 * SHIFT, norm)
+        norm = simd.fma(code, code + 2 * CODE_OFFSET, norm)
         outside = simd.fma(exact - clamped, exact - clamped, outside)
     return simd.total(norm), min(simd.total(outside), 1e38) if simd.bitmask(outside > 0) else 0.0
 
 
 @inline
-def _prime(codes: Codes, start: int, stop: int, n_active: int, count: int, reach: Probes, block: Block) -> None:
-    """Raise pass marks to what `count` cells of a list reach. Its first panel must be full.
+def _seed_thresholds(
+    codes: Codes, start: int, stop: int, n_active: int, count: int, probes: Probes, block: Block
+) -> None:
+    """Raise thresholds to a score that `count` cells of a list reach. Its first panel must be full.
 
-    A query with no neighbors yet would otherwise have to verify whole panels.
+    A query with no neighbors yet would otherwise have to re-rank whole panels.
     """
-    # The radius is coded too, but only an exact search need fear both errors at their worst.
-    slack = reach.slack * (2 if reach.max_cosine == INF else 1)
+    # The radius is quantized too, but only an exact search must allow for both errors at their worst.
+    slack = probes.slack * (2 if probes.max_cosine == INF else 1)
     for first in range(0, n_active, 4):
         i, j, m, n = np.uint64(first), np.uint64(first + 1), np.uint64(first + 2), np.uint64(first + 3)
         for panel in range(start, stop):
@@ -172,12 +175,12 @@ def _prime(codes: Codes, start: int, stop: int, n_active: int, count: int, reach
         for at in range(first, min(first + 4, n_active)):
             base = block.base[at]
             if base > -INF:
-                score = _score_of_many(simd.load_stack(block.best, at - first, QUARTERS), count)
-                block.pass_mark[at] = _pass_mark(base, np.sqrt(max(base - 2.0 * score, 0.0)) + slack)
+                score = _score_reached_by(simd.load_stack(block.best, at - first, QUARTERS), count)
+                block.threshold[at] = _threshold(base, np.sqrt(max(base - 2.0 * score, 0.0)) + slack)
 
 
 @inline
-def _score_of_many(best: Vector, count: int) -> float:
+def _score_reached_by(best: Vector, count: int) -> float:
     """Return a high score that `count` lanes reach."""
     low = simd.least(best)
     step = simd.greatest(best) - low
@@ -189,7 +192,7 @@ def _score_of_many(best: Vector, count: int) -> float:
 
 
 @inline
-def _filter_and_verify(
+def _filter_and_rerank(
     points: Floats, codes: Codes, start: int, stop: int, n_active: int, k: int, n_sure: int, block: Block
 ) -> None:
     n_hits = np.int64(0)
@@ -201,14 +204,14 @@ def _filter_and_verify(
             wanted &= simd.bitmask(simd.load_stack(block.outer, first, QUARTERS) >= codes.shells[panel, 0])
             wanted &= (2 << min(n_active - first, PANEL) - 1) - 1
             n_hits = _filter(codes, panel, first, wanted, n_hits, block)
-        # Never amid one query's hits: their order breaks ties, and must not depend on the other queries.
-        if n_hits >= N_HITS or first + PANEL >= n_active:
-            _verify(points, codes, n_hits, block)
+        # Re-rank only between queries: the order of hits breaks ties, and must not depend on other queries.
+        if n_hits >= MAX_HITS or first + PANEL >= n_active:
+            _rerank(points, codes, n_hits, block)
             n_hits = np.int64(0)
     for at in range(n_active):
         query = np.uint32(block.active[at])
         if block.squared[query, np.uint64(k - 1)] < INF:
-            block.within[query] = block.squared[query, np.uint64(n_sure - 1)]
+            block.bound[query] = block.squared[query, np.uint64(n_sure - 1)]
 
 
 @inline
@@ -225,14 +228,14 @@ def _filter(codes: Codes, panel: int, first: int, wanted: int, n_hits: Scalar, b
         second = wanted & (wanted - 1)
         third = second & (second - 1)
         fourth = third & (third - 1)
-        # Where the bits run out, this names a further query, whose scores are ignored.
+        # If fewer than four bits are left, the rest index a spare query, whose scores are ignored.
         i, j = np.uint64(first + simd.lowest_bit(wanted)), np.uint64(first + simd.lowest_bit(second))
         m, n = np.uint64(first + simd.lowest_bit(third)), np.uint64(first + simd.lowest_bit(fourth))
         a, b, c, d = _score_four(codes, panel, i, j, m, n, block)
-        n_hits += _note_hits(a, i, panel, n_hits, block)
-        n_hits += _note_hits(b, j, panel, n_hits, block) & (second != 0)
-        n_hits += _note_hits(c, m, panel, n_hits, block) & (third != 0)
-        n_hits += _note_hits(d, n, panel, n_hits, block) & (fourth != 0)
+        n_hits += _record_hits(a, i, panel, n_hits, block)
+        n_hits += _record_hits(b, j, panel, n_hits, block) & (second != 0)
+        n_hits += _record_hits(c, m, panel, n_hits, block) & (third != 0)
+        n_hits += _record_hits(d, n, panel, n_hits, block) & (fourth != 0)
         wanted = fourth & (fourth - 1)
     return n_hits
 
@@ -250,35 +253,34 @@ def _score_four(
 
 
 @inline
-def _note_hits(scores: Vector, at: Scalar, panel: int, n_hits: int, block: Block) -> bool:
+def _record_hits(scores: Vector, at: Scalar, panel: int, n_hits: int, block: Block) -> bool:
     # Writing every time and counting only some spares the CPU a branch it cannot predict.
-    passed = simd.bitmask(scores >= block.pass_mark[at])
+    passed = simd.bitmask(scores >= block.threshold[at])
     row = np.uint64(n_hits)
     block.hits[row, 0], block.hits[row, 1] = passed, panel << 32 | np.int64(at)
     return bool(passed != 0)
 
 
 @inline
-def _verify(points: Floats, codes: Codes, n_hits: Scalar, block: Block) -> None:
+def _rerank(points: Floats, codes: Codes, n_hits: Scalar, block: Block) -> None:
     while n_hits:
-        # One cell from each hit per pass: no branch to mispredict, and no two in a row for one query.
-        n_survivors, n_hits = n_hits, 0
-        for hit in range(n_survivors):
+        # Each pass takes one cell per hit: no branch mispredicts, and consecutive inserts go to different queries.
+        n_candidates, n_hits = n_hits, 0
+        for hit in range(n_candidates):
             passed, place = block.hits[hit, 0], block.hits[hit, 1]
-            block.survivors[hit, 0] = block.active[place & 0xFFFFFFFF]
-            block.survivors[hit, 1] = codes.cells[np.uint64((place >> 32) * PANEL + simd.lowest_bit(passed))]
+            block.candidates[hit, 0] = block.active[place & 0xFFFFFFFF]
+            block.candidates[hit, 1] = codes.cells[np.uint64((place >> 32) * PANEL + simd.lowest_bit(passed))]
             rest, row = passed & (passed - 1), np.uint64(n_hits)
             block.hits[row, 0], block.hits[row, 1] = rest, place
             n_hits += rest != 0
         # Short loops of one job each keep their state in registers.
-        for i in range(n_survivors):
-            prefetch_row(points, block.survivors[np.uint64(min(i + LOOK_AHEAD, n_survivors - 1)), 1])
-            block.verified[i] = squared_distance(
-                block.points, block.survivors[i, 0], points, block.survivors[i, 1]
-            )
-        for i in range(n_survivors):
-            query, cell = np.uint32(block.survivors[i, 0]), block.survivors[i, 1]
-            _insert(query, cell, INF if cell == block.own_cell[query] else block.verified[i], block)
+        for i in range(n_candidates):
+            prefetch_row(points, block.candidates[np.uint64(min(i + LOOK_AHEAD, n_candidates - 1)), 1])
+            slot, other = block.candidates[i, 0], block.candidates[i, 1]
+            block.reranked[i] = squared_distance(block.points, slot, points, other)
+        for i in range(n_candidates):
+            query, cell = np.uint32(block.candidates[i, 0]), block.candidates[i, 1]
+            _insert(query, cell, INF if cell == block.own_cell[query] else block.reranked[i], block)
 
 
 @inline
@@ -288,7 +290,7 @@ def _insert(query: Scalar, cell: int, squared: Scalar, block: Block) -> None:
     for column in range(0, block.squared.shape[1], LANES):
         kept, cells = simd.load(block.squared, (query, column)), simd.load(block.found, (query, column))
         moved, cells_moved = simd.shift_in(before, kept), simd.shift_in(cells_before, cells)
-        # In the other order LLVM writes under a mask, and the next load of this row has to wait.
+        # With min and max swapped, LLVM emits a masked store, which stalls the next load of this row.
         simd.store(block.squared, (query, column), simd.maximum(moved, simd.minimum(kept, squared)))
         staying = simd.where(kept > squared, cell, cells)
         simd.store(block.found, (query, column), simd.where(moved > squared, cells_moved, staying))
