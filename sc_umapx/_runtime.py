@@ -1,13 +1,12 @@
 """What every public function shares: seeds, threads, memory, progress, warnings and checks of numbers."""
 
-import inspect
 import os
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 
 from .core.backend.workers import Workers
 
-Seed = int | np.random.Generator | np.random.RandomState | np.random.SeedSequence | None
+type Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | np.random.SeedSequence | None
 QUIET_SECONDS = 2.0
 # The measured peak of a graph and its layout, beyond the input itself.
 BYTES_PER_NEIGHBOR, BYTES_PER_FEATURE, BYTES_PER_CELL = 44, 5, 200
@@ -27,10 +26,7 @@ OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def warn(message: str) -> None:
     """Warn from the first line outside this package."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in {"sc_umapx", "contextlib"}:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, UserWarning, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -50,16 +46,13 @@ def real_numbers(**parameters: Any) -> dict[str, float]:
     return {name: float(value) for name, value in parameters.items()}
 
 
-def resolve_seed(random_state: Seed, rng: Seed = None) -> int:
-    """Return the one integer that stands for either of scanpy's two seed arguments."""
-    if rng is not None and not (isinstance(random_state, Integral) and random_state == 0):
-        raise ValueError("Pass either `random_state` or `rng`, not both.")
-    source = random_state if rng is None else rng
-    if isinstance(source, np.random.RandomState):
-        return int(source.randint(2**31 - 1))
-    if source is None or isinstance(source, np.random.Generator | np.random.SeedSequence | np.random.BitGenerator):
-        return int(np.random.default_rng(source).integers(2**31 - 1))
-    return whole_number("random_state" if rng is None else "rng", source, 0) % 2**63
+def resolve_seed(rng: Seed) -> int:
+    """Return the one integer that stands for a seed or a generator. No seed means 0."""
+    if isinstance(rng, np.random.RandomState):
+        return int(rng.randint(2**31 - 1))
+    if rng is None or isinstance(rng, Real | str):
+        return whole_number("rng", 0 if rng is None else rng, 0) % 2**63
+    return int(np.random.default_rng(rng).integers(2**31 - 1))
 
 
 def n_threads(n_jobs: int | None) -> int:

@@ -17,6 +17,7 @@ import anndata
 import h5py
 
 from . import __version__, pp, tl
+from ._adata.slots import scanpy_defaults
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     embed.add_argument("--color", action="append", metavar="KEY", help="an obs column or a gene; may be repeated")
     graph = embed.add_argument_group("graph", "Any of these builds a new graph. Otherwise a stored one is used.")
     graph.add_argument("--n-neighbors", type=int, metavar="K", help="default: 15")
-    graph.add_argument("--use-rep", metavar="KEY", help="X or an obsm key; default: the PCA")
+    graph.add_argument("--use", "--use-rep", metavar="KEY", help="X, an obsm key or layers.KEY; default: the PCA")
     graph.add_argument("--n-pcs", type=int, metavar="N")
     graph.add_argument("--metric", metavar="NAME", help="default: euclidean")
     embed.add_argument("--min-dist", type=float, default=0.5, metavar="D", help="default: 0.5")
@@ -90,8 +91,8 @@ def _embed(arguments: argparse.Namespace) -> None:
         known = {*adata.obs, *adata.var_names, *(adata.raw.var_names if adata.raw else ())}
         if unknown := [key for key in arguments.color or () if key not in known]:
             raise KeyError(f"--color {unknown[0]} is neither a gene nor one of the obs columns {list(adata.obs)}")
-        given = {name: getattr(arguments, name) for name in ("n_neighbors", "use_rep", "n_pcs", "metric")}
-        shared = {"random_state": arguments.seed, "n_jobs": arguments.n_jobs}
+        given = {name: getattr(arguments, name) for name in ("n_neighbors", "use", "n_pcs", "metric")}
+        shared = {"rng": arguments.seed, "n_jobs": arguments.n_jobs}
         if given := {name: value for name, value in given.items() if value is not None}:
             pp.neighbors(adata, **given, **shared)
         tl.umap(adata, min_dist=arguments.min_dist, n_components=arguments.n_components, **shared)
@@ -151,7 +152,7 @@ class _PatientFile(io.FileIO):
 
 
 def _write(adata: anndata.AnnData, path: Path) -> None:
-    with _PatientFile(path, "w+") as file, anndata.settings.override(allow_write_nullable_strings=True):
+    with _PatientFile(path, "w+") as file:
         try:
             with h5py.File(file, "w") as root:
                 anndata.io.write_elem(root, "/", adata)
@@ -171,7 +172,7 @@ def _draw(adata: anndata.AnnData, color: list[str] | None, path: Path) -> None:
     import scanpy as sc
 
     with mpl.rc_context({"text.parse_math": False, "figure.figsize": (5, 5)}):  # a label's dollar signs are text
-        figure = sc.pl.embedding(adata, "umap", color=color, return_fig=True, show=False)
+        figure = sc.pl.legacy.embedding(adata, scanpy_defaults().umap, color=color, return_fig=True, show=False)
         figure.savefig(path, dpi=150, bbox_inches="tight")
 
 

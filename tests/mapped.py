@@ -5,6 +5,18 @@ from helpers import N_EXACT, blobs, cells
 from scipy.spatial import KDTree
 
 import sc_umapx as ux
+from sc_umapx._adata.maps import Embedding
+
+
+def read_geometry(adata, basis):
+    return Embedding.read(adata, basis).geometry
+
+
+def nearest_by(geometry, points, queries, k):
+    """Return the distances and rows of each query's `k` nearest points, by brute force."""
+    distances = geometry.distances(queries[:, None], points)
+    rows = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, rows, axis=1), rows
 
 
 def split(n_reference=N_EXACT, n_query=151, **options):

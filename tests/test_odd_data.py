@@ -58,7 +58,7 @@ def test_each_much_repeated_row_becomes_one_clump(n_cells, n_rows):
 def test_the_work_on_repeated_rows_grows_almost_linearly():
     def most_comparisons(n_cells):
         index = InvertedFile.build(blobs(5)[0][np.arange(n_cells) % 5], "euclidean", 14, Workers())
-        return n_cells * index.reach.n_lists * np.diff(index.lists.starts).max()
+        return n_cells * index.probes.n_lists * np.diff(index.lists.starts).max()
 
     assert most_comparisons(200_000) < 8**1.3 * most_comparisons(25_000)
 

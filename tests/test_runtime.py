@@ -15,7 +15,7 @@ from helpers import N_APPROXIMATE, as_bytes, blobs, both_searches, cells, neighb
 
 import sc_umapx as ux
 from sc_umapx import _runtime
-from sc_umapx._slots.changes import Changes
+from sc_umapx._adata.changes import Changes
 from sc_umapx.core.backend.workers import Workers
 
 
@@ -161,5 +161,5 @@ def test_a_failure_while_writing_undoes_what_was_written():
     changes["uns", "new"], changes["uns", "neighbors"], changes["obsp", "distances"] = 1, {}, None
     changes["obsm", "too short"] = blobs(5)[0]
     with pytest.raises(ValueError, match="too short"):
-        changes.commit(adata, copy=False)
+        changes.commit(adata)
     assert as_bytes(adata) == before

@@ -1,16 +1,19 @@
 """Scanpy and umap-learn as oracles, and scanpy as the reader of what we write."""
 
 import inspect
-import pickle
+from functools import cache
 
 import anndata
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import scanpy as sc
-from helpers import as_bytes, blobs, cells, edge_stretch, neighbored, output_of, purity, python
+from anndata.acc import A
+from helpers import as_bytes, blobs, cells, edge_stretch, neighbored, purity
 from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+from umap.umap_ import find_ab_params, fuzzy_simplicial_set
 
 import sc_umapx as ux
 
@@ -20,41 +23,15 @@ CURVES = [(0.5, 1.0), (0.001, 1.0), (0.0, 1.0), (0.1, 1.0), (0.99, 1.0), (0.3, 2
 POINTS, TYPES = blobs(apart=3)
 
 
-@pytest.fixture(scope="module")
-def peers(tmp_path_factory):
-    """What the peers compute. Interpreted they take seconds, and compiled a minute."""
-    code = f"""
-        import pickle, sys
-        import scanpy as sc
-        from helpers import blobs, cells
-        from sklearn.neighbors import NearestNeighbors
-        from umap.umap_ import find_ab_params, fuzzy_simplicial_set
-
-        points, found = blobs(apart=3)[0], dict()
-        for k, metric in {SEARCHES}:
-            found[k, metric] = sc.pp.neighbors(cells(points), k, use_rep="X_pca", metric=metric, copy=True)
-        for method in ("gauss",):
-            found[method] = sc.pp.neighbors(cells(points), use_rep="X_pca", method=method, copy=True)
-        distances, indices = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(points)
-        distances[:, 0] = 0
-        for connectivity, mix in {CALIBRATIONS}:
-            found["fuzzy", connectivity, mix] = fuzzy_simplicial_set(
-                points, 15, None, None, knn_indices=indices, knn_dists=distances,
-                local_connectivity=connectivity, set_op_mix_ratio=mix,
-            )[0]
-        for min_dist, spread in {CURVES}:
-            found["curve", min_dist, spread] = find_ab_params(spread, min_dist)
-        with open(sys.argv[1], "wb") as file:
-            pickle.dump(found, file)
-    """
-    path = tmp_path_factory.mktemp("peers") / "found.pickle"
-    output_of(python(code, path, NUMBA_DISABLE_JIT="1"))
-    return pickle.loads(path.read_bytes())
+@cache
+def by_scanpy(k=15, **options):
+    sc.pp.neighbors(adata := cells(POINTS), k, use=A.obsm["X_pca"], **options)
+    return adata
 
 
 @pytest.mark.parametrize(("k", "metric"), SEARCHES)
-def test_graphs_equal_scanpys(peers, k, metric):
-    ours, theirs = neighbored(POINTS, k, metric=metric), peers[k, metric]
+def test_graphs_equal_scanpys(k, metric):
+    ours, theirs = neighbored(POINTS, k, use=A.obsm["X_pca"], metric=metric), by_scanpy(k, metric=metric)
     for key in ("connectivities", "distances"):
         assert abs(ours.obsp[key] - theirs.obsp[key]).max() < 1e-4
     for name in ("n_neighbors", "method", "metric", "use_rep"):
@@ -62,38 +39,42 @@ def test_graphs_equal_scanpys(peers, k, metric):
 
 
 @pytest.mark.parametrize(("connectivity", "mix"), CALIBRATIONS)
-def test_calibration_equals_umap_learns(peers, connectivity, mix):
+def test_calibration_equals_umap_learns(connectivity, mix):
     ours = neighbored(POINTS, local_connectivity=connectivity, set_op_mix_ratio=mix)
-    assert abs(ours.obsp["connectivities"] - peers["fuzzy", connectivity, mix]).max() < 1e-4
+    distances, indices = NearestNeighbors(n_neighbors=15).fit(POINTS).kneighbors(POINTS)
+    distances[:, 0] = 0
+    options = {"local_connectivity": connectivity, "set_op_mix_ratio": mix}
+    theirs = fuzzy_simplicial_set(POINTS, 15, None, None, knn_indices=indices, knn_dists=distances, **options)[0]
+    assert abs(ours.obsp["connectivities"] - theirs).max() < 1e-4
 
 
-def test_the_gaussian_kernel_is_scanpys(peers):
+def test_the_gaussian_kernel_is_scanpys():
     ours = neighbored(POINTS, method="gauss")
-    assert abs(ours.obsp["connectivities"] - peers["gauss"].obsp["connectivities"]).max() < 1e-6
+    assert abs(ours.obsp["connectivities"] - by_scanpy(method="gauss").obsp["connectivities"]).max() < 1e-6
     ux.tl.umap(ours)
     assert purity(ours.obsm["X_umap"], TYPES) > 0.99
 
 
 @pytest.mark.parametrize(("min_dist", "spread"), CURVES)
-def test_a_and_b_equal_umap_learns(peers, min_dist, spread):
+def test_a_and_b_equal_umap_learns(min_dist, spread):
     params = ux.tl.umap(cells(POINTS), min_dist=min_dist, spread=spread, maxiter=0, copy=True).uns["umap"][
         "params"
     ]
-    assert (params["a"], params["b"]) == pytest.approx(peers["curve", min_dist, spread], rel=1e-4)
+    assert (params["a"], params["b"]) == pytest.approx(find_ab_params(spread, min_dist), rel=1e-4)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("search", SEARCHES)
-def test_scanpys_graph_is_laid_out_and_left_alone(peers, search):
-    adata = peers[search].copy()
+def test_scanpys_graph_is_laid_out_and_left_alone(search):
+    adata = by_scanpy(search[0], metric=search[1]).copy()
     ux.tl.umap(adata)
-    assert as_bytes(adata.obsp) == as_bytes(peers[search].obsp)
+    assert as_bytes(adata.obsp) == as_bytes(by_scanpy(search[0], metric=search[1]).obsp)
     assert edge_stretch(adata.obsm["X_umap"], adata.obsp["connectivities"]) < 0.2
 
 
 @pytest.mark.parametrize("change", ["subset", "new PCA"])
-def test_a_stale_graph_of_scanpys_is_noticed_and_kept(peers, change):
-    adata = peers[15, "euclidean"][:: 2 if change == "subset" else 1].copy()
+def test_a_stale_graph_of_scanpys_is_noticed_and_kept(change):
+    adata = by_scanpy()[:: 2 if change == "subset" else 1].copy()
     if change == "new PCA":
         adata.obsm["X_pca"] = blobs(seed=1)[0]
     before = as_bytes(adata.obsp)
@@ -113,7 +94,9 @@ def test_leiden_finds_the_clusters_and_plots_show_our_positions(key):
     adata = cells(POINTS, TYPES)
     ux.pp.neighbors(adata, key_added=key)
     ux.tl.umap(adata, neighbors_key=key, key_added=key)
-    sc.tl.leiden(adata, 0.3, flavor="igraph", n_iterations=2, neighbors_key=key)
+    sc.tl.leiden(
+        adata, 0.3, flavor="igraph", n_iterations=2, use=f"obsp.{key or ''}{'_' * bool(key)}connectivities"
+    )
     assert adjusted_rand_score(TYPES, adata.obs["leiden"]) > 0.99
     axes = sc.pl.embedding(adata, key or "umap", color="leiden", edges=True, neighbors_key=key, show=False)
     np.testing.assert_array_equal(axes.collections[0].get_offsets(), adata.obsm[key or "X_umap"])

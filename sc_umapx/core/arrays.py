@@ -13,6 +13,7 @@ type Array = NDArray[Any]
 type Floats = NDArray[np.float32]
 type Ints = NDArray[np.int32]
 type Offsets = NDArray[np.int64]
+type Matrix = Any  # a 2-D array or a scipy CSR matrix
 type Scalar = Any  # a number in a kernel, whose width and sign are chosen for speed
 
 CACHE_LINE = 64
@@ -24,6 +25,10 @@ class Neighbors:
 
     indices: Ints
     distances: Floats
+
+    def first(self, k: int) -> Neighbors:
+        """Return the `k` nearest of them."""
+        return Neighbors(np.ascontiguousarray(self.indices[:, :k]), np.ascontiguousarray(self.distances[:, :k]))
 
 
 class Graph(NamedTuple):
@@ -52,6 +57,16 @@ class Graph(NamedTuple):
     def to_csr(self) -> sparse.csr_matrix:
         """Return a square scipy matrix that shares the edges."""
         return sparse.csr_matrix((self.weights, self.indices, self.indptr), shape=(self.n_nodes, self.n_nodes))
+
+
+def dense(matrix: Matrix) -> Array:
+    """Return a matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def has_values(matrix: Matrix) -> Array:
+    """Return which rows are not the NaN of a cell that lacks a view."""
+    return ~np.isnan(dense(matrix[:, :1])[:, 0])
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:

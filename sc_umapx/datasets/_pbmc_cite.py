@@ -57,7 +57,7 @@ def pbmc_cite() -> AnnData:
     sc.pp.highly_variable_genes(adata, n_top_genes=N_VARIABLE_GENES)
     sc.pp.pca(adata, n_comps=N_PCS)
     adata.obsm["protein_counts"] = proteins
-    clr(adata, use_rep="protein_counts")
+    clr(adata, use="protein_counts")
     levels = proteins.apply(np.log1p)
     names = np.select([levels.eval(gate) for gate in GATES.values()], list(GATES), "Other")
     adata.obs["cell_type"] = pd.Categorical(names, [*GATES, "Other"])

@@ -1,22 +1,27 @@
-from anndata import AnnData
-
-from .._runtime import Seed, real_numbers, resolve_seed, working
-from .._scoring.embedding import Embedding
-from .._slots.graphs import as_connectivities, find_graph
+from .._adata.changes import Changes
+from .._adata.graphs import find_graph
+from .._adata.maps import Embedding
+from .._adata.scorer import UseArgument, distances_of, read_scored
+from .._adata.slots import Data, Name
+from .._adata.sources import Use
+from .._options import layout_options
+from .._runtime import Seed, resolve_seed, working
+from .._spelling import public
 from ..core.backend.workers import Workers
 from ..core.layout.options import LayoutOptions
 from ..core.scores import loss
-from ..core.scores.estimate import MAX_EXACT_CELLS, Estimate
+from ..core.scores.estimate import MAX_FULLY_SCORED_CELLS, Estimate
 
 
+@public("neighbors_key", "random_state")
 def cross_entropy(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
     a: float | None = None,
     b: float | None = None,
-    neighbors_key: str | None = None,
-    random_state: Seed = 0,
+    use: UseArgument = None,
+    rng: Seed = None,
     n_jobs: int | None = None,
 ) -> Estimate:
     """Return UMAP's loss: how far the embedding's similarities q are from the graph's memberships p.
@@ -28,47 +33,34 @@ def cross_entropy(
 
     Parameters
     ----------
-    adata
-        The cells, as AnnData or MuData. Nothing is written.
-    basis
-        The embedding's key in `obsm`, with or without `"X_"`.
+    {scored}
     a, b
         The similarity's parameters. By default those recorded with the embedding.
-    neighbors_key
-        The graph, which is taken as stored. By default the one that the embedding was made from.
-    random_state
+    use
+        The graph, by default the one that the embedding was made from. An outdated one is rebuilt.
+    rng
         The seed of the sample.
-    n_jobs
-        The number of threads, by default all CPUs that the process may use. It never changes the result.
+    {n_jobs}
 
     Returns
     -------
     A float with a `standard_error`. Lower is better.
     """
-    if (a is None) != (b is None):
-        raise ValueError("Give both `a` and `b`, or neither.")
     with working(n_jobs) as workers:
-        embedding = Embedding.read(adata, basis, workers, neighbors_key)
-        if a is None and not embedding.params:
-            raise ValueError(f"`obsm[{embedding.key!r}]` has no UMAP's record in `uns`. Pass `a` and `b`.")
-        curve = embedding.params if a is None else real_numbers(a=a, b=b)
-        found = stored_loss(adata, embedding, curve, resolve_seed(random_state), workers)
-    if found is None:
-        raise KeyError(
-            f"There is no graph under `uns[{embedding.neighbors_key!r}]`. "
-            "Run `pp.neighbors`, or set `neighbors_key`."
-        )
-    return found
+        embedding, named = read_scored(adata, basis, workers), Use.of(adata, use)
+        options = embedding.options("Pass `a` and `b`.") if a is None and b is None else layout_options(a=a, b=b)
+        if not (any(named) or embedding.made_from(adata) or find_graph(adata, embedding.graph_key)):
+            raise KeyError(
+                f"There is no graph under `uns[{embedding.graph_key!r}]`. Run `pp.neighbors`, or set `use`."
+            )
+        return loss_of(adata, embedding, options, named, resolve_seed(rng), workers)
 
 
-def stored_loss(
-    adata: AnnData, embedding: Embedding, curve: dict[str, float], seed: int, workers: Workers
-) -> Estimate | None:
-    """Return the loss against the embedding's graph, if that is there."""
-    if (stored := find_graph(adata, embedding.neighbors_key)) is None:
-        return None
-    options = LayoutOptions(a=curve["a"], b=curve["b"])
-    graph = as_connectivities(adata.obsp[stored.connectivities_key], stored.slot, workers)
+def loss_of(
+    adata: Data, embedding: Embedding, options: LayoutOptions, use: Use, seed: int, workers: Workers
+) -> Estimate:
+    """Return the loss against the embedding's graph."""
+    graph = embedding.graph(adata, use, seed, Changes(), workers).graph.connectivities
     scaled_a = options.a * embedding.geometry.scale ** (2 * options.b)
-    sampling_seed = None if adata.n_obs <= MAX_EXACT_CELLS else seed
-    return loss.cross_entropy(graph, embedding.ruler(workers), scaled_a, options.b, sampling_seed, workers)
+    sampling_seed = None if adata.n_obs <= MAX_FULLY_SCORED_CELLS else seed
+    return loss.cross_entropy(graph, distances_of(embedding, workers), scaled_a, options.b, sampling_seed, workers)

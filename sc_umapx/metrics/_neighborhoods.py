@@ -1,28 +1,20 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from anndata import AnnData
-
+from .._adata.scorer import MetricArgument, Scorer, UseArgument, as_one_view, read_scored, read_source
+from .._adata.slots import Data, Name
 from .._runtime import Seed, resolve_seed, working
-from .._scoring.embedding import Embedding
-from .._scoring.judge import Judge
-from .._scoring.source import MetricArgument, RepArgument, read_source
+from .._spelling import public
 from ..core.scores.estimate import Estimate
-from ..core.scores.local import Neighborhoods
-from ._docs import with_shared_parameters
 
 
-@with_shared_parameters
+@public("use_rep", "neighbors_key", "random_state")
 def trustworthiness(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
     n_neighbors: int = 15,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
     n_samples: int | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
 ) -> Estimate:
     """Score whether cells that look like neighbors are near each other in the data.
@@ -32,33 +24,35 @@ def trustworthiness(
 
     Parameters
     ----------
-    adata
-        The cells, as AnnData or MuData. Nothing is written.
-    basis
-        The embedding's key in `obsm`, with or without `"X_"`.
-    {shared}
+    {scored}
+    {source}
+    {samples}
+    {n_jobs}
 
     Returns
     -------
     A float with a `standard_error`: 1 if there are no false neighbors, and about 0.5 for random places.
     """
-    with _opened(
-        adata, basis, n_neighbors, use_rep, metric, neighbors_key, n_samples, random_state, n_jobs
-    ) as near:
-        return near.trustworthiness()
+    with working(n_jobs) as workers:
+        embedding = read_scored(adata, basis, workers)
+        view = as_one_view(read_source(adata, embedding, use, metric, workers)[0], workers)
+        return (
+            Scorer.of(view, n_neighbors, n_samples, resolve_seed(rng), workers)
+            .neighborhoods(embedding)
+            .trustworthiness()
+        )
 
 
-@with_shared_parameters
+@public("use_rep", "neighbors_key", "random_state")
 def continuity(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
     n_neighbors: int = 15,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
     n_samples: int | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
 ) -> Estimate:
     """Score whether neighbors in the data stay near each other in the embedding.
@@ -67,36 +61,20 @@ def continuity(
 
     Parameters
     ----------
-    adata
-        The cells, as AnnData or MuData. Nothing is written.
-    basis
-        The embedding's key in `obsm`, with or without `"X_"`.
-    {shared}
+    {scored}
+    {source}
+    {samples}
+    {n_jobs}
 
     Returns
     -------
     A float with a `standard_error`: 1 if no neighbors are torn apart, and about 0.5 for random places.
     """
-    with _opened(
-        adata, basis, n_neighbors, use_rep, metric, neighbors_key, n_samples, random_state, n_jobs
-    ) as near:
-        return near.continuity()
-
-
-@contextmanager
-def _opened(
-    adata: AnnData,
-    basis: str,
-    n_neighbors: int,
-    use_rep: RepArgument,
-    metric: MetricArgument,
-    neighbors_key: str | None,
-    n_samples: int | None,
-    random_state: Seed,
-    n_jobs: int | None,
-) -> Iterator[Neighborhoods]:
     with working(n_jobs) as workers:
-        embedding = Embedding.read(adata, basis, workers, neighbors_key)
-        source = read_source(adata, embedding.neighbors_key, workers, use_rep, metric)
-        judge = Judge.of(source, n_neighbors, n_samples, resolve_seed(random_state), workers)
-        yield judge.neighborhoods(embedding.ruler(workers))
+        embedding = read_scored(adata, basis, workers)
+        view = as_one_view(read_source(adata, embedding, use, metric, workers)[0], workers)
+        return (
+            Scorer.of(view, n_neighbors, n_samples, resolve_seed(rng), workers)
+            .neighborhoods(embedding)
+            .continuity()
+        )

@@ -4,29 +4,41 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
+from .._adata.graphs import search
+from .._adata.maps import Embedding
+from .._adata.scorer import (
+    MIN_SCORED_CELLS,
+    MetricArgument,
+    UseArgument,
+    as_one_view,
+    distances_of,
+    read_scored,
+    read_source,
+)
+from .._adata.slots import Data, Name
+from .._adata.sources import check_refit
+from .._matrices import as_matrix, check_finite
 from .._runtime import Seed, resolve_seed, whole_number, working
-from .._scoring.embedding import MIN_CELLS, Embedding
-from .._scoring.source import MetricArgument, RepArgument, Source, read_source
-from .._slots.matrices import as_matrix, check_finite
+from .._spelling import public
+from ..core import model
+from ..core.arrays import Matrix
 from ..core.backend.workers import Workers
 from ..core.scores.distant import Triplets, procrustes_correlation
 from ..core.scores.estimate import pearson
-from ..tl._rerun import lay_out, recorded_arguments
 
 
+@public("use_rep", "neighbors_key", "random_state")
 def reproducibility(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
     sizes: float | Sequence[float] = (0.1, 0.25, 0.5),
     n_repeats: int = 3,
     embed: Callable[[Any], Any] | None = None,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Embed random subsamples afresh, and score how well each agrees with the full embedding.
@@ -46,14 +58,10 @@ def reproducibility(
         The number of subsamples of each size.
     embed
         For another method than UMAP, a function from a subsample's coordinates to its embedding.
-    use_rep, metric
-        The coordinates and their distance. By default those that the graph was built from.
-    neighbors_key
-        That graph. By default the one that the embedding was made from, or else `"neighbors"`.
-    random_state
+    {source}
+    rng
         The seed of the subsamples and their layouts.
-    n_jobs
-        The number of threads, by default all CPUs that the process may use. It never changes the result.
+    {n_jobs}
 
     Returns
     -------
@@ -69,26 +77,24 @@ def reproducibility(
         Pearson's correlation of the distances of random pairs. On the torus and the Poincaré disk,
         whose coordinates are not Euclidean, the other two are NaN.
     """
-    n_repeats, rng, rows = (
-        whole_number("n_repeats", n_repeats, 1),
-        np.random.default_rng(resolve_seed(random_state)),
-        [],
-    )
+    n_repeats, draws, rows = whole_number("n_repeats", n_repeats, 1), np.random.default_rng(resolve_seed(rng)), []
     with working(n_jobs) as workers:
-        full = Embedding.read(adata, basis, workers, neighbors_key)
+        full = read_scored(adata, basis, workers)
         counts = [_count(size, adata.n_obs) for size in np.ravel(sizes).tolist()]
-        arguments = {} if embed else recorded_arguments(full, "Pass the function that made it as `embed`.")
-        source = read_source(adata, full.neighbors_key, workers, use_rep, metric)
+        views, record = read_source(adata, full, use, metric, workers)
+        check_refit(record)
+        if embed is None:
+            options = full.options("Pass the function that made it as `embed`.")
+        else:
+            whole = as_one_view(views, workers)
         for n_cells, repeat in ((count, repeat) for count in counts for repeat in range(n_repeats)):
-            cells, seed = rng.choice(adata.n_obs, n_cells, replace=False).astype(np.int32), resolve_seed(rng)
-            sample, expected = source.of(cells), replace(full, positions=full.positions[cells])
+            cells, seed = draws.choice(adata.n_obs, n_cells, replace=False).astype(np.int32), resolve_seed(draws)
+            expected = replace(full, positions=full.positions[cells])
             if embed is None:
-                graph = sample.search(workers)
-                found = lay_out(
-                    graph.connectivities, graph.distances, sample, workers, random_state=seed, **arguments
-                )
+                layout = model.embed(search(record, views.take(cells), workers)[0], options, seed, workers)
+                found = replace(expected, positions=layout.positions, geometry=layout.geometry)
             else:
-                found = _embed_with(embed, sample, expected, workers)
+                found = _embed_with(embed, whole.take(cells).values, expected, workers)
             rows.append((n_cells, repeat, *_agreement(expected, found, seed, workers)))
     scores = ["coordinate_correlation", "procrustes_correlation", "distance_correlation"]
     return pd.DataFrame(rows, columns=["n_cells", "repeat", *scores])
@@ -96,14 +102,14 @@ def reproducibility(
 
 def _count(size: Any, n_cells: int) -> int:
     is_share = isinstance(size, int | float) and 0 < size <= 1
-    count = round(size * n_cells) if is_share else whole_number("sizes", size, MIN_CELLS)
-    if not MIN_CELLS <= count <= n_cells:
-        raise ValueError(f"`sizes` asks for {count} cells, but a subsample needs {MIN_CELLS} to {n_cells}.")
+    count = round(size * n_cells) if is_share else whole_number("sizes", size, MIN_SCORED_CELLS)
+    if not MIN_SCORED_CELLS <= count <= n_cells:
+        raise ValueError(f"`sizes` asks for {count} cells, but a subsample needs {MIN_SCORED_CELLS} to {n_cells}.")
     return count
 
 
-def _embed_with(embed: Callable[[Any], Any], sample: Source, expected: Embedding, workers: Workers) -> Embedding:
-    positions = as_matrix(embed(sample.matrix), "embed(...)")
+def _embed_with(embed: Callable[[Any], Any], sample: Matrix, expected: Embedding, workers: Workers) -> Embedding:
+    positions = as_matrix(embed(sample), "embed(...)")
     if positions.shape != expected.positions.shape:
         raise ValueError(f"`embed` returned the shape {positions.shape}, not {expected.positions.shape}.")
     check_finite(positions, "embed(...)", workers)
@@ -112,7 +118,7 @@ def _embed_with(embed: Callable[[Any], Any], sample: Source, expected: Embedding
 
 def _agreement(expected: Embedding, found: Embedding, seed: int, workers: Workers) -> tuple[float, float, float]:
     distances = Triplets.sample(
-        expected.ruler(workers), found.ruler(workers), seed, workers
+        distances_of(expected, workers), distances_of(found, workers), seed, workers
     ).distance_correlation()
     if not expected.geometry.is_euclidean:
         return np.nan, np.nan, float(distances)

@@ -1,42 +1,50 @@
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pandas as pd
-from anndata import AnnData
 
+from .._adata.graphs import find_graph
+from .._adata.scorer import (
+    MetricArgument,
+    Scorer,
+    UseArgument,
+    as_one_view,
+    read_compared,
+    read_groups,
+    read_scored,
+    read_source,
+)
+from .._adata.slots import Data, Name
+from .._adata.sources import Use
 from .._runtime import Seed, resolve_seed, working
-from .._scoring.embedding import Embedding
-from .._scoring.judge import Judge, read_groups
-from .._scoring.source import MetricArgument, RepArgument, read_source
-from ._docs import with_shared_parameters
-from ._loss import stored_loss
+from .._spelling import public
+from ._loss import loss_of
 
 
-@with_shared_parameters
+@public("use_rep", "neighbors_key", "random_state")
 def quality(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
-    label_key: str | None = None,
-    batch_key: str | None = None,
+    label_key: Name | None = None,
+    batch_key: Name | None = None,
     n_neighbors: int = 15,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
     n_samples: int | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Score what an embedding keeps of the data: neighbors, distances and density.
 
     Parameters
     ----------
-    adata
-        The cells, as AnnData or MuData. Nothing is written.
-    basis
-        The embedding's key in `obsm`, with or without `"X_"`.
+    {scored}
     label_key, batch_key
         Columns of `obs` with cell types and with batches. Missing values are left out.
-    {shared}
+    {source}
+    {samples}
+    {n_jobs}
 
     Returns
     -------
@@ -60,35 +68,34 @@ def quality(
     `cross_entropy`
         For a UMAP whose graph is stored; see :func:`cross_entropy`.
     """
-    seed = resolve_seed(random_state)
+    seed = resolve_seed(rng)
     with working(n_jobs) as workers:
-        embedding = Embedding.read(adata, basis, workers, neighbors_key)
+        embedding = read_scored(adata, basis, workers)
         groups = read_groups(adata, label_key, "label_key"), read_groups(adata, batch_key, "batch_key")
-        source = read_source(adata, embedding.neighbors_key, workers, use_rep, metric)
-        scores = Judge.of(source, n_neighbors, n_samples, seed, workers).scores(embedding, *groups)
-        if (
-            embedding.params
-            and (loss := stored_loss(adata, embedding, embedding.params, seed, workers)) is not None
-        ):
-            scores["cross_entropy"] = loss
+        view = as_one_view(read_source(adata, embedding, use, metric, workers)[0], workers)
+        scores = Scorer.of(view, n_neighbors, n_samples, seed, workers).scores(embedding, *groups)
+        key = Use.of(adata, use).graph
+        stored = find_graph(adata, key or embedding.graph_key)
+        if embedding.params and stored and (key or embedding.shows(adata, stored, workers)):
+            with suppress(ValueError):  # the other scores do not need a graph, which may be past rebuilding
+                scores["cross_entropy"] = loss_of(adata, embedding, embedding.options(), Use(key), seed, workers)
     rows = [(float(score), score.standard_error) for score in scores.values()]
     return pd.DataFrame(rows, pd.Index(list(scores), name="score"), ["value", "standard_error"])
 
 
-@with_shared_parameters
+@public("use_rep", "neighbors_key", "random_state")
 def compare(
-    adata: AnnData,
-    bases: str | Sequence[str],
+    adata: Data,
+    bases: Name | Sequence[Name],
     *,
     baseline: bool = True,
-    label_key: str | None = None,
-    batch_key: str | None = None,
+    label_key: Name | None = None,
+    batch_key: Name | None = None,
     n_neighbors: int = 15,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
     n_samples: int | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Score several embeddings against the same data, on the same samples, beside a 2-D PCA.
@@ -104,7 +111,9 @@ def compare(
         Add the first two principal components of those coordinates, as the row `"PCA (2-D)"`.
     label_key, batch_key
         Columns of `obs` with cell types and with batches. Missing values are left out.
-    {shared}
+    {source}
+    {samples}
+    {n_jobs}
 
     Returns
     -------
@@ -113,13 +122,11 @@ def compare(
     to its errors by row.
     """
     with working(n_jobs) as workers:
-        embeddings = Embedding.read_all(adata, bases, workers, neighbors_key)
+        embeddings, view = read_compared(adata, bases, use, metric, workers, baseline=baseline)
         groups = read_groups(adata, label_key, "label_key"), read_groups(adata, batch_key, "batch_key")
-        source = read_source(adata, embeddings[0].neighbors_key, workers, use_rep, metric)
-        judge = Judge.of(source, n_neighbors, n_samples, resolve_seed(random_state), workers)
-        embeddings += [source.baseline(workers)] if baseline else []
-        rows = [judge.scores(embedding, *groups) for embedding in embeddings]
-    names = pd.Index([embedding.label for embedding in embeddings], name="basis")
+        scorer = Scorer.of(view, n_neighbors, n_samples, resolve_seed(rng), workers)
+        rows = [scorer.scores(embedding, *groups) for embedding in embeddings.values()]
+    names = pd.Index(list(embeddings), name="basis")
     table = pd.DataFrame(rows, names, dtype=float)
     errors = pd.DataFrame([{name: score.standard_error for name, score in row.items()} for row in rows], names)
     table.attrs["standard_error"] = errors.to_dict()

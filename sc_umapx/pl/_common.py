@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, acc
 
+from .._adata.modalities import on_all_cells
+from .._adata.slots import LISTS, Name, Slot, as_accessor, choices, layer_slot, read_column
+from .._matrices import as_matrix
 from .._runtime import whole_number
-from .._slots.names import choices, on_all_cells, read_column
-from ..core.arrays import Array
+from ..core.arrays import Array, dense
 
-Axes = Any  # matplotlib's, which must not be imported with the package
+type Axes = Any  # matplotlib's, which must not be imported with the package
 
 # matplotlib leaves labels that start with "_" out of legends, so they carry this while it builds one.
 GUARD = "\N{ZERO WIDTH SPACE}"
@@ -82,26 +84,48 @@ def guarded(label: Any) -> Any:
     return GUARD + label if isinstance(label, str) and label.startswith("_") else label
 
 
-def color_values(data: Any, color: str, **kwargs: Any) -> pd.Series:
+def color_values(data: Any, color: Name, **kwargs: Any) -> pd.Series:
     """Return a column of `obs` or a variable's values, named `color`. Other `kwargs` than scanpy's are ignored."""
-    import scanpy as sc
-
+    if isinstance(color, str) and color in data.obs:
+        return data.obs[color]
+    is_variable = isinstance(color, str) and color in data.var_names
+    if not is_variable and isinstance(accessor := as_accessor(data, color), acc.AdRef):
+        return _accessed_values(data, accessor)
     if not isinstance(color, str):
         raise TypeError(f"`color` must name one column of `obs` or one variable, not {color!r}.")
-    if color in data.obs:
-        return data.obs[color]
     if hasattr(data, "mod"):
         return _modality_values(data, color, kwargs)
     use_raw, layer, symbols = (kwargs.get(name) for name in LOOKUP_ARGUMENTS)
-    use_raw = layer is None and data.raw is not None if use_raw is None else use_raw
-    var = data.raw.var if use_raw and data.raw is not None else data.var
+    if use_raw and layer is not None:
+        raise ValueError("Pass either `use_raw=True` or `layer`, not both.")
+    use_raw = data.raw is not None and (layer is None if use_raw is None else use_raw)
+    var = data.raw.var if use_raw else data.var
     variables = var.index if symbols is None else pd.Index(var[symbols])
     if color not in variables:
         raise KeyError(
             f"{color!r} is neither a column of `obs` nor a variable. "
             f"Set `color` to one of {choices(color, [*data.obs, *variables])}."
         )
-    return sc.get.obs_df(data, [color], use_raw=use_raw, layer=layer, gene_symbols=symbols)[color]
+    if len(column := np.flatnonzero(variables == color)) > 1:
+        raise ValueError(f"Several variables are called {color!r}. Run `.var_names_make_unique()`.")
+    values = (
+        data.raw.X if use_raw else (Slot("X") if layer is None else layer_slot(data, layer)).get(data, "layer")
+    )
+    return pd.Series(dense(as_matrix(values[:, column], color))[:, 0], data.obs_names, name=color)
+
+
+def _accessed_values(data: Any, accessor: acc.AdRef) -> pd.Series:
+    if isinstance(accessor.acc, acc.MetaAcc):
+        return read_column(data, accessor, "color")
+    name = accessor.idx[1] if isinstance(accessor.acc, acc.LayerAcc) else repr(accessor).removeprefix("A.")
+    values = pd.Series(np.ravel(dense(accessor.acc.get(data, accessor.idx))), name=name)
+    modality = getattr(accessor.acc.scope, "mod", None)
+    return values if modality is None else on_all_cells(data, modality, values)
+
+
+def names_of(color: Name | Sequence[Name] | None) -> list[Name]:
+    """Return no, one or several names as a list."""
+    return [] if color is None else list(color) if isinstance(color, LISTS) else [color]
 
 
 def _modality_values(mdata: Any, color: str, kwargs: Mapping[str, Any]) -> pd.Series:
@@ -124,7 +148,7 @@ def draw(
     positions: Array,
     ax: Axes,
     *,
-    color: str | pd.Series | None = None,
+    color: Name | pd.Series | None = None,
     cells: Any = None,
     basis: str = "umap",
     **kwargs: Any,
@@ -142,7 +166,7 @@ def draw(
         )
     if positions.shape[1] < 2:
         raise ValueError(f"The embedding {basis!r} has one dimension, and a plot needs two.")
-    if isinstance(kwargs.get("mask_obs"), str):
+    if isinstance(kwargs.get("mask_obs"), str | acc.AdRef):
         kwargs["mask_obs"] = read_column(data, kwargs["mask_obs"], "mask_obs").to_numpy()
     cells, basis = slice(None) if cells is None else cells, basis.removeprefix("X_")
     for name in ("mask_obs", "size"):
@@ -164,7 +188,7 @@ def draw(
         stand_in.uns[key] = record = data.uns[key]
         stand_in.obsp[record["connectivities_key"]] = data.obsp[record["connectivities_key"]][cells][:, cells]
     kwargs = {name: value for name, value in kwargs.items() if name not in LOOKUP_ARGUMENTS}
-    sc.pl.embedding(stand_in, basis, color=color, ax=ax, show=False, save=False, **kwargs)
+    sc.pl.legacy.embedding(stand_in, basis, color=color, ax=ax, show=False, **kwargs)
     keep_text(ax)
 
 

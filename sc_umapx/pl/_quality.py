@@ -6,36 +6,46 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from .._graph.build import count_others, graph_from_distances
+from .._adata.maps import Embedding, is_replaced
+from .._adata.scorer import (
+    MetricArgument,
+    Scorer,
+    UseArgument,
+    as_one_view,
+    distances_in,
+    distances_of,
+    read_compared,
+    read_scored,
+    read_source,
+)
+from .._adata.slots import Data, Name
+from .._adata.sources import check_refit
+from .._adata.starts import read_start
+from .._options import fitting_neighbors, layout_options
 from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
-from .._scoring.embedding import Embedding
-from .._scoring.judge import Judge
-from .._scoring.source import MetricArgument, RepArgument, read_source
-from .._slots.graphs import DEFAULT_KEY
-from .._slots.names import basis_key, read_basis
-from ..core.layout.curve import fit_curve
+from .._spelling import public
+from ..core.backend.workers import Workers
+from ..core.model import NeighborGraph, embed
 from ..core.scores.distant import Triplets
-from ..tl._rerun import lay_out
-from ._common import Axes, color_values, draw, finish, panels
+from ._common import Axes, color_values, draw, finish, names_of, panels
 
 N_SHEPARD_BINS, N_MEDIAN_BINS = 70, 25
 # Most cells score near 1, so the colours span the best 99% by default, and at least this range.
 LOWEST_SHARE, MIN_RANGE = 0.01, 0.1
 
 
+@public("use_rep", "neighbors_key", "random_state")
 def parameter_grid(
-    adata: AnnData,
+    adata: Data,
     n_neighbors: int | Sequence[int] = (5, 15, 50),
     min_dist: float | Sequence[float] = (0.05, 0.5, 1.0),
     *,
-    color: str | None = None,
-    use_rep: RepArgument = None,
+    color: Name | None = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
     umap_kwargs: dict[str, Any] | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
     ax: Sequence[Axes] | None = None,
     show: bool | None = None,
@@ -53,13 +63,12 @@ def parameter_grid(
         The settings of the rows, and of the columns.
     color
         A column of `obs`, or a variable.
-    use_rep, metric
-        The coordinates and their distance. By default those of the graph, or with no graph scanpy's default.
-    neighbors_key
-        That graph, whose other parameters are kept too.
+    use, metric
+        The views and their distance, or a graph whose views and other parameters are taken. By default the
+        stored graph's, or the default views. A graph that is more than a search, such as BBKNN's, is refused.
     umap_kwargs
-        Further arguments of :func:`~sc_umapx.tl.umap`, for every panel.
-    random_state, n_jobs
+        Further arguments of the layout in :func:`~sc_umapx.tl.umap`, for every panel.
+    rng, n_jobs
         As in :func:`~sc_umapx.tl.umap`.
     ax
         Axes to draw into, one for each panel, row by row.
@@ -76,42 +85,44 @@ def parameter_grid(
     gaps = [real_numbers(min_dist=gap)["min_dist"] for gap in np.ravel(min_dist).tolist()]
     if not (sizes and gaps):
         raise ValueError("`n_neighbors` and `min_dist` each need at least one value.")
-    arguments = {"random_state": resolve_seed(random_state), **(umap_kwargs or {})}
+    arguments = dict(umap_kwargs or {})
     if arguments.keys() & {"a", "b", "min_dist"}:
         raise ValueError("`umap_kwargs` cannot hold `a`, `b` or `min_dist`, which the columns vary.")
-    for gap in gaps:
-        fit_curve(gap, arguments.get("spread", 1.0))  # refuses bad values before any work
+    seed, init_pos = (
+        resolve_seed(arguments.pop("rng", arguments.pop("random_state", rng))),
+        arguments.pop("init_pos", None),
+    )
+    columns = {gap: layout_options(min_dist=gap, **arguments) for gap in gaps}
     values, pictures = _values(adata, color, kwargs), []
     with working(n_jobs) as workers:
-        source = read_source(adata, neighbors_key or DEFAULT_KEY, workers, use_rep, metric)
-        sizes = [count_others(size, adata.n_obs) + 1 for size in sizes]
-        source = replace(source, recipe=replace(source.recipe, method="umap", knn=True))
-        widest = source.search(workers, max(sizes)).distances
+        views, record = read_source(adata, None, use, metric, workers)
+        check_refit(record)
+        start = read_start(adata, init_pos, columns[gaps[0]], seed, workers)
+        sizes = [fitting_neighbors(size, adata.n_obs) for size in sizes]
+        widest = replace(views, options=replace(views.options, n_neighbors=max(sizes))).neighbors(workers)
         for size in sizes:
-            graph = graph_from_distances(
-                widest, "distances", adata.n_obs, replace(source.recipe, n_neighbors=size), workers
+            graph = NeighborGraph.of(
+                widest.first(size - 1), views.options.calibration, views.coordinates(workers), workers
             )
             for gap in gaps:
-                embedding = lay_out(
-                    graph.connectivities, graph.distances, source, workers, min_dist=gap, **arguments
-                )
-                pictures.append((embedding, f"n_neighbors={size}, min_dist={gap:g}"))
+                positions = embed(graph, columns[gap], seed, workers, start).positions
+                pictures.append((Embedding("umap", positions), f"n_neighbors={size}, min_dist={gap:g}"))
     return finish(_side_by_side(adata, pictures, values, len(gaps), ax, kwargs), show)
 
 
+@public("use_rep", "neighbors_key", "random_state")
 def compare(
-    adata: AnnData,
-    bases: str | Sequence[str],
+    adata: Data,
+    bases: Name | Sequence[Name],
     *,
-    color: str | None = None,
+    color: Name | None = None,
     scores: str | Sequence[str] = ("trustworthiness", "neighbor_recall", "distance_correlation"),
     baseline: bool = True,
     n_neighbors: int = 15,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
     n_samples: int | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
     ncols: int = 4,
     ax: Sequence[Axes] | None = None,
@@ -130,7 +141,7 @@ def compare(
         A column of `obs`, or a variable.
     scores
         The scores to print: any columns of :func:`sc_umapx.metrics.compare` that need no labels.
-    baseline, n_neighbors, use_rep, metric, neighbors_key, n_samples, random_state, n_jobs
+    baseline, n_neighbors, use, metric, n_samples, rng, n_jobs
         As in :func:`sc_umapx.metrics.compare`.
     ncols
         The number of panels in a row.
@@ -148,31 +159,29 @@ def compare(
     names = [scores] if isinstance(scores, str) else list(scores)
     values, captions = _values(adata, color, kwargs), []
     with working(n_jobs) as workers:
-        embeddings = Embedding.read_all(adata, bases, workers, neighbors_key)
-        source = read_source(adata, embeddings[0].neighbors_key, workers, use_rep, metric)
-        judge = Judge.of(source, n_neighbors, n_samples, resolve_seed(random_state), workers)
-        embeddings += [source.baseline(workers)] if baseline else []
-        for embedding in embeddings:
-            found = judge.scores(embedding)
+        embeddings, view = read_compared(adata, bases, use, metric, workers, baseline=baseline)
+        scorer = Scorer.of(view, n_neighbors, n_samples, resolve_seed(rng), workers)
+        for embedding in embeddings.values():
+            found = scorer.scores(embedding)
             if unknown := [name for name in names if name not in found]:
                 raise ValueError(f"`scores` must be among {list(found)}, not {unknown}.")
             captions.append("\n".join(f"{name.replace('_', ' ')} {found[name]:.3f}" for name in names))
-    axes = _side_by_side(adata, [(each, each.label) for each in embeddings], values, ncols, ax, kwargs)
+    axes = _side_by_side(adata, [(each, name) for name, each in embeddings.items()], values, ncols, ax, kwargs)
     for panel, caption in zip(axes, captions, strict=True):
         # Not an axis label, which `frameon=False` would hide.
         panel.text(1, -0.02, caption, transform=panel.transAxes, ha="right", va="top", fontsize="small")
     return finish(axes, show)
 
 
+@public("use_rep", "neighbors_key", "random_state")
 def shepard(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
     n_pairs: int = 100_000,
-    use_rep: RepArgument = None,
+    use: UseArgument = None,
     metric: MetricArgument = None,
-    neighbors_key: str | None = None,
-    random_state: Seed = 0,
+    rng: Seed = None,
     n_jobs: int | None = None,
     cmap: Any = None,
     ax: Axes = None,
@@ -190,7 +199,7 @@ def shepard(
         The embedding's key in `obsm`, with or without `"X_"`.
     n_pairs
         The number of pairs.
-    use_rep, metric, neighbors_key, random_state, n_jobs
+    use, metric, rng, n_jobs
         As in :func:`sc_umapx.metrics.quality`.
     cmap
         The colour map of the counts.
@@ -203,11 +212,13 @@ def shepard(
     -------
     None if shown, else the axes.
     """
-    n_pairs, seed = whole_number("n_pairs", n_pairs, N_MEDIAN_BINS), resolve_seed(random_state)
+    n_pairs, seed = whole_number("n_pairs", n_pairs, N_MEDIAN_BINS), resolve_seed(rng)
     with working(n_jobs) as workers:
-        embedding = Embedding.read(adata, basis, workers, neighbors_key)
-        source = read_source(adata, embedding.neighbors_key, workers, use_rep, metric)
-        sample = Triplets.sample(source.ruler(workers), embedding.ruler(workers), seed, workers, n_pairs)
+        embedding = read_scored(adata, basis, workers)
+        view = as_one_view(read_source(adata, embedding, use, metric, workers)[0], workers)
+        sample = Triplets.sample(
+            distances_in(view, workers), distances_of(embedding, workers), seed, workers, n_pairs
+        )
     true, shown = sample.true[0].astype(np.float64), sample.shown[0].astype(np.float64)
     (ax,) = panels(1, ax=ax)
     counts = ax.hexbin(true, shown, gridsize=N_SHEPARD_BINS, bins="log", mincnt=1, linewidths=0, cmap=cmap)
@@ -218,17 +229,17 @@ def shepard(
     ax.title.set_fontsize("medium")
     ax.set(
         xlabel="distance in the data",
-        ylabel=f"distance in {embedding.label}",
+        ylabel=f"distance in {basis if isinstance(basis, str) else embedding.key}",
         title=f"Pearson {sample.distance_correlation():.2f}, Spearman {sample.rank_correlation():.2f}",
     )
     return finish([ax], show)
 
 
 def reliability(
-    adata: AnnData,
-    basis: str = "umap",
+    adata: Data,
+    basis: Name = "umap",
     *,
-    color: str | Sequence[str] = (),
+    color: Name | Sequence[Name] = (),
     key: str | None = None,
     ncols: int = 4,
     ax: Axes | Sequence[Axes] = None,
@@ -261,28 +272,39 @@ def reliability(
     -------
     None if shown, else the axes.
     """
-    positions, prefix = read_basis(adata, basis), key or basis_key(adata, basis).removeprefix("X_")
+    embedding = Embedding.read(adata, basis)
+    positions, prefix = embedding.positions, key or embedding.name
     if f"{prefix}_reliability" not in adata.obs:
         raise KeyError(f"`obs['{prefix}_reliability']` is missing. Run `tl.reliability(adata, {basis!r})` first.")
+    if is_replaced(adata, embedding, Workers()):
+        raise ValueError(f"`obsm[{embedding.key!r}]` has changed since it was scored. Run `tl.reliability` again.")
     scores = [adata.obs[name] for name in (f"{prefix}_reliability", f"{prefix}_stability") if name in adata.obs]
-    others = [color_values(adata, name, **kwargs) for name in ([color] if isinstance(color, str) else color or ())]
+    others = [color_values(adata, name, **kwargs) for name in names_of(color)]
     limits = {name: kwargs.pop(name) for name in ("vmin", "vmax") if name in kwargs}
     axes = panels(len(scores) + len(others), ncols=ncols, ax=ax)
     for panel, values in zip(axes, scores, strict=False):
         style = {"vmin": min(1 - MIN_RANGE, values.quantile(LOWEST_SHARE)), "vmax": 1, "sort_order": False}
         best_first = np.argsort(-values.fillna(np.inf).to_numpy())
-        draw(adata, positions, panel, color=values, cells=best_first, basis=basis, **style | limits | kwargs)
+        draw(
+            adata,
+            positions,
+            panel,
+            color=values,
+            cells=best_first,
+            basis=embedding.name,
+            **style | limits | kwargs,
+        )
     for panel, values in zip(axes[len(scores) :], others, strict=True):
-        draw(adata, positions, panel, color=values, basis=basis, **kwargs)
+        draw(adata, positions, panel, color=values, basis=embedding.name, **kwargs)
     return finish(axes, show)
 
 
-def _values(adata: AnnData, color: str | None, kwargs: dict[str, Any]) -> pd.Series | None:
+def _values(adata: Data, color: Name | None, kwargs: dict[str, Any]) -> pd.Series | None:
     return None if color is None else color_values(adata, color, **kwargs)
 
 
 def _side_by_side(
-    adata: AnnData,
+    adata: Data,
     pictures: list[tuple[Embedding, str]],
     values: pd.Series | None,
     ncols: int,

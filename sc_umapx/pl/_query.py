@@ -1,14 +1,9 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from anndata import AnnData
-
-from .._slots.names import read_basis
-from ._common import Axes, draw, finish, panels
-
-if TYPE_CHECKING:
-    from mudata import MuData
-
+from .._adata.maps import Embedding
+from .._adata.slots import Data, Name
+from ._common import Axes, draw, finish, names_of, panels
 
 REFERENCE_COLOR, QUERY_COLOR = "0.85", "#1f4e79"
 # Scanpy's dots share this area; ours stop growing, so that a few cells do not hide the map.
@@ -16,12 +11,12 @@ TOTAL_AREA, MAX_DOT = 120_000, 40
 
 
 def query(
-    query: AnnData | MuData,
-    reference: AnnData | MuData,
-    color: str | Sequence[str] | None = None,
+    query: Data,
+    reference: Data,
+    color: Name | Sequence[Name] | None = None,
     *,
-    basis: str = "umap",
-    reference_basis: str | None = None,
+    basis: Name = "umap",
+    reference_basis: Name | None = None,
     ncols: int = 4,
     ax: Axes | Sequence[Axes] = None,
     show: bool | None = None,
@@ -53,13 +48,14 @@ def query(
     -------
     The axes, or a list of them, unless the figure is shown.
     """
-    mapped, fixed = read_basis(query, basis), read_basis(reference, reference_basis or basis)
+    embedding = Embedding.read(query, basis)
+    mapped, fixed = embedding.positions, Embedding.read(reference, reference_basis or basis).positions
     if mapped.shape[1] != fixed.shape[1] or mapped.shape[1] < 2:
         raise ValueError(
             f"The query's embedding has {mapped.shape[1]} columns and the reference's {fixed.shape[1]}. "
             "Name one map of at least 2 dimensions with `basis` and `reference_basis`."
         )
-    colors: Sequence[str | None] = [color] if color is None or isinstance(color, str) else list(color)
+    colors: Sequence[Name | None] = names_of(color) or [None]
     axes = panels(len(colors), ncols=ncols, ax=ax)
     size = min(TOTAL_AREA / (len(fixed) + len(mapped)), MAX_DOT)
     for panel, name in zip(axes, colors, strict=True):
@@ -68,5 +64,5 @@ def query(
         style: dict[str, Any] = {"size": max(size, min(TOTAL_AREA / max(1, len(mapped)), MAX_DOT) / 3)}
         if name is None:
             style |= {"na_color": QUERY_COLOR, "title": "query on reference"}
-        draw(query, mapped[:, :2], panel, color=name, basis=basis, **style | kwargs)
+        draw(query, mapped[:, :2], panel, color=name, basis=embedding.name, **style | kwargs)
     return finish(axes, show)

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._slots.names import basis_key, read_basis
-from .._slots.spaces import read_geometry
+from .._adata.maps import Embedding, basis_key
+from .._adata.slots import Name
 from ..core.arrays import Array
 from ..core.layout.geometry import TURN
-from ._common import Axes, color_values, draw, finish, panels
+from ._common import Axes, color_values, draw, finish, names_of, panels
 
 Color = str | Sequence[str] | None
 Projection = Literal["2d", "3d"]
@@ -28,7 +28,7 @@ ZOOM = 1.4
 
 def sphere(
     adata: Any,
-    basis: str = "umap",
+    basis: Name = "umap",
     *,
     color: Color = None,
     longitude: float = 0.0,
@@ -78,7 +78,7 @@ def sphere(
 
 def torus(
     adata: Any,
-    basis: str = "umap",
+    basis: Name = "umap",
     *,
     color: Color = None,
     shift: tuple[float, float] = (0.0, 0.0),
@@ -124,7 +124,7 @@ def torus(
 
 def poincare(
     adata: Any,
-    basis: str = "umap",
+    basis: Name = "umap",
     *,
     color: Color = None,
     ncols: int = 4,
@@ -151,15 +151,15 @@ def poincare(
     return _plot(adata, basis, points, rings, [_polar(around, 1)], color, ncols, ax, show, kwargs)
 
 
-def _read(adata: Any, basis: str, space: str, widths: tuple[int, ...]) -> Array:
-    key = basis_key(adata, basis)
-    if (found := read_geometry(adata, key).name) != space:
+def _read(adata: Any, basis: Name, space: str, widths: tuple[int, ...]) -> Array:
+    key = (embedding := Embedding.read(adata, basis)).key
+    if (found := embedding.geometry.name) != space:
         other = "sc.pl.embedding" if found == "euclidean" else f"pl.{found}"
         raise ValueError(
             f"`obsm[{key!r}]` was not laid out with `output_metric={space!r}`. "
             f"Draw it with `{other}`, or run `tl.umap(adata, output_metric={space!r})`."
         )
-    points = read_basis(adata, key).astype(np.float64)
+    points = embedding.positions.astype(np.float64)
     if points.shape[1] not in widths:
         raise ValueError(
             f"`obsm[{key!r}]` has {points.shape[1]} columns, which `pl.{space}` cannot draw. "
@@ -176,7 +176,7 @@ def _is_solid(projection: str) -> bool:
 
 def _plot(
     adata: Any,
-    basis: str,
+    basis: Name,
     positions: Array,
     grid: list[Array],
     rim: list[Array],
@@ -187,8 +187,8 @@ def _plot(
     kwargs: dict[str, Any],
 ) -> Axes:
     """Draw the cells over the curves that outline their space, which stand in for the frame."""
-    names: list[Any] = [color] if color is None or isinstance(color, str) else list(color) or [None]
-    colors = [None if name is None else color_values(adata, name, **kwargs) for name in names]
+    colors = [color_values(adata, name, **kwargs) for name in names_of(color)] or [None]
+    basis = basis_key(adata, basis)
     solid = {"projection": "3d"} if positions.shape[1] == 3 else {}
     titles = kwargs.pop("title", None)
     titles = [titles] * len(colors) if titles is None or isinstance(titles, str) else titles

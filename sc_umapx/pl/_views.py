@@ -1,35 +1,38 @@
 """Plots that explain a joint graph: what each view shows alone, and how far the views agree."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from .._graph.current import read_parts
-from .._graph.joint import JointRecipe, is_joint, read_sources
-from .._runtime import Seed, working
-from .._slots.changes import Changes, own_record
-from .._slots.embeddings import EmbeddingKeys
-from .._slots.graphs import DEFAULT_KEY, StoredGraph, find_graph
-from .._slots.names import basis_key, read_basis, read_column
+from .._adata.changes import Changes
+from .._adata.current import read_parts
+from .._adata.graphs import find_graph
+from .._adata.maps import Embedding
+from .._adata.records import DEFAULT_GRAPH, GraphRecord
+from .._adata.slots import Data, Name, read_column
+from .._adata.sources import Use, check_readable
+from .._adata.views import read_views
+from .._options import layout_options
+from .._runtime import Seed, resolve_seed, working
+from .._spelling import public
 from ..core.arrays import Array
 from ..core.backend.workers import Workers
 from ..core.linalg import best_rotation
-from ..pp import neighbors
-from ..tl import umap
+from ..core.model import NeighborGraph, build_graph, embed
+from ..core.views import GraphOptions, Views
 from ._common import Axes, color_values, draw, finish, panels
 
 
+@public("neighbors_key", "random_state")
 def views(
-    adata: AnnData,
-    color: str | None = None,
+    adata: Data,
+    color: Name | None = None,
     *,
-    basis: str = "umap",
-    neighbors_key: str | None = None,
-    random_state: Seed = 0,
+    basis: Name = "umap",
+    use: Name | None = None,
+    rng: Seed = None,
     n_jobs: int | None = None,
     ncols: int = 4,
     ax: Sequence[Axes] | None = None,
@@ -50,9 +53,9 @@ def views(
         A column of `obs`, or a variable.
     basis
         The joint embedding.
-    neighbors_key
+    use
         The joint graph; by default the one that `basis` was laid out from.
-    random_state, n_jobs
+    rng, n_jobs
         As in :func:`~sc_umapx.tl.umap`.
     ncols
         The number of panels in a row.
@@ -67,35 +70,34 @@ def views(
     -------
     The axes, unless the figure is shown.
     """
-    joint, record = read_basis(adata, basis), _embedding_record(adata, basis)
-    stored = _joint_graph(adata, neighbors_key, record, coalesced=True)
+    embedding = Embedding.read(adata, basis)
+    joint, record = embedding.positions, _joint_record(adata, embedding, use)
     values = None if color is None else color_values(adata, color, **kwargs)
-    curve: dict[str, Any] = {
-        name: float(record["params"][name]) for name in "ab" if name in record.get("params", {})
-    }
-    pictures = []
+    forces, pictures = layout_options(a=embedding.params.get("a"), b=embedding.params.get("b")), []
     with working(n_jobs) as workers:
-        for title, present, alone in (_views if is_joint(stored) else _graphs)(adata, stored, workers):
-            umap(alone, random_state=random_state, n_jobs=n_jobs, **curve)
+        for name, weight, present, graph in _graphs_alone(adata, record, workers):
             positions = np.full((adata.n_obs, 2), np.nan)
-            positions[present] = _turned(alone.obsm["X_umap"], joint[present, :2])
-            pictures.append((title, present, positions))
-    pictures.append((f"joint ({(stored.own or {})['combine']})", np.ones(adata.n_obs, bool), joint))
+            positions[present] = _turned(
+                embed(graph, forces, resolve_seed(rng), workers).positions, joint[present, :2]
+            )
+            pictures.append((f"{name} (weight {weight:.2f})", present, positions))
+    pictures.append((f"joint ({record.options.combine})", np.ones(adata.n_obs, bool), joint))
     axes = panels(len(pictures), ncols=ncols, ax=ax)
     for (title, present, positions), panel in zip(pictures, axes, strict=True):
         # One legend in the margin serves all panels.
         is_repeated = panel is not axes[-1] and kwargs.get("legend_loc", "right margin") == "right margin"
         options = {"title": title} | kwargs | ({"legend_loc": "none"} if is_repeated else {})
-        draw(adata, positions, panel, color=values, cells=present, basis=basis, **options)
+        draw(adata, positions, panel, color=values, cells=present, basis=embedding.name, **options)
     return finish(axes, show)
 
 
+@public("neighbors_key")
 def view_agreement(
-    adata: AnnData,
-    groupby: str | None = None,
+    adata: Data,
+    groupby: Name | None = None,
     *,
-    basis: str | None = "umap",
-    neighbors_key: str | None = None,
+    basis: Name | None = "umap",
+    use: Name | None = None,
     ax: Sequence[Axes] | None = None,
     show: bool | None = None,
     **kwargs: Any,
@@ -113,7 +115,7 @@ def view_agreement(
         A column of `obs`. It adds a panel of the cells' agreement in each group.
     basis
         The embedding to draw the cells in, or None to leave that panel out.
-    neighbors_key
+    use
         The joint graph; by default the one that `basis` was laid out from.
     ax
         The axes to draw in, one for each panel.
@@ -126,70 +128,63 @@ def view_agreement(
     -------
     The axes, unless the figure is shown.
     """
-    record = {} if basis is None else _embedding_record(adata, basis)
-    own = _joint_graph(adata, neighbors_key, record, coalesced=False).own or {}
-    if own["agreement_key"] not in adata.obs:
-        raise KeyError(f"`obs[{own['agreement_key']!r}]` is missing. Run `pp.neighbors` again.")
-    by_cell = adata.obs[own["agreement_key"]]
+    embedding = None if basis is None else Embedding.read(adata, basis)
+    record = _joint_record(adata, embedding, use)
+    stored = find_graph(adata, record.keys.uns)
+    column = stored and stored.checks.get("agreement_key")
+    if (
+        not stored
+        or not column
+        or stored.checks.get("graph_fingerprint") != record.checks.get("graph_fingerprint")
+    ):
+        raise ValueError(
+            f"`uns[{record.keys.uns!r}]` records no graph of several views that the embedding shows. "
+            "Run `pp.neighbors` with a list as `use`, and then `tl.umap`."
+        )
+    by_cell = read_column(adata, column, "use")
     groups = None if groupby is None else read_column(adata, groupby, "groupby")
     axes = panels(1 + (basis is not None) + (groups is not None), ax=ax)
-    _draw_table(own["views"], own["anchor"], axes[0])
-    if basis is not None:
+    _draw_table(stored, axes[0])
+    if embedding is not None:
         style = {"title": "agreement of each cell", "vmin": 0, "vmax": 1, "cmap": "viridis", "sort_order": False}
-        draw(adata, read_basis(adata, basis), axes[1], color=by_cell, basis=basis, **style | kwargs)
+        draw(adata, embedding.positions, axes[1], color=by_cell, basis=embedding.name, **style | kwargs)
     if groups is not None:
         _draw_groups(by_cell, groups, axes[-1])
     return finish(axes, show)
 
 
-def _embedding_record(adata: AnnData, basis: str) -> dict[str, Any]:
-    record: dict[str, Any] = adata.uns.get(EmbeddingKeys.of(adata, basis_key(adata, basis)).uns, {})
+def _joint_record(adata: Data, embedding: Embedding | None, use: Name | None) -> GraphRecord:
+    named = Use.of(adata, use).graph
+    key = named or (embedding.graph_key if embedding else DEFAULT_GRAPH)
+    record = (embedding.made_from(adata) if embedding and not named else None) or find_graph(adata, key)
+    if record is None or not (record.anchor or record.parts):
+        raise ValueError(
+            f"`uns[{key!r}]` records no graph of several views. Run `pp.neighbors` with a list as `use`, "
+            "or name such a graph by `use`."
+        )
     return record
 
 
-def _joint_graph(adata: AnnData, key: str | None, embedding: dict[str, Any], *, coalesced: bool) -> StoredGraph:
-    key = key or (own_record(embedding, "uns") or {}).get("neighbors_key", DEFAULT_KEY)
-    stored = find_graph(adata, key)
-    if stored is None or not (is_joint(stored) or (coalesced and "graphs" in (stored.own or {}))):
-        raise ValueError(
-            f"`uns[{key!r}]` records no graph of several views. Run `pp.neighbors` with a list as `use_rep`, "
-            "or name such a graph by `neighbors_key`."
-        )
-    return stored
-
-
-def _views(adata: AnnData, stored: StoredGraph, workers: Workers) -> Iterator[tuple[str, Array, AnnData]]:
-    """Give each view's title, its cells, and a stand-in with its graph."""
-    recipe, weights = JointRecipe.recorded(stored), (stored.own or {})["views"]["weight"]
-    recipe.check_readable(adata, stored)
-    sources = read_sources(adata, recipe, Changes(), workers)
-    for source, view, weight in zip(sources, recipe.views, weights, strict=True):
-        if source.kind != "labels":
-            values = source.subset(np.flatnonzero(source.present)).values
-            alone = AnnData(shape=(values.shape[0], 0), obsm={"view": values})
-            how: dict[str, Any] = {
-                "use_rep": "view",
-                "metric": view.metric.function,
-                "metric_kwds": view.metric.options,
-            }
-            how = {"distances": values} if source.kind == "distances" else how
-            size = min(recipe.whole.n_neighbors, alone.n_obs)
-            neighbors(alone, size, n_jobs=workers.n_threads, **how, **asdict(view.calibration))
-            yield f"{source.name} (weight {weight:.2f})", source.present, alone
-
-
-def _graphs(adata: AnnData, stored: StoredGraph, workers: Workers) -> Iterator[tuple[str, Array, AnnData]]:
-    """Give the same for the graphs that were coalesced."""
-    table = (stored.own or {})["graphs"]
-    for part, weight in zip(read_parts(adata, table["name"], Changes(), workers), table["weight"], strict=True):
-        present = np.diff(part.graph.indptr) > 0
-        alone = AnnData(
-            shape=(present.sum(), 0), obsp={"connectivities": part.graph.to_csr()[present][:, present]}
-        )
-        if part.coordinates is not None:
-            alone.obsm["view"] = part.coordinates(np.flatnonzero(present).astype(np.int32))
-            alone.uns[DEFAULT_KEY] = {"params": {"use_rep": "view", "metric": "euclidean"}}
-        yield f"{part.name} (weight {weight:.2f})", present, alone
+def _graphs_alone(
+    adata: Data, record: GraphRecord, workers: Workers
+) -> Iterator[tuple[str, float, Array, NeighborGraph]]:
+    """Give the name, weight, cells and own graph of each view, or of each graph that was coalesced."""
+    if record.parts:
+        parts = read_parts(adata, record.parts.names, Changes(), workers)
+        for name, weight, graph in zip(record.parts.names, record.options.weights or (), parts, strict=True):
+            present = np.diff(graph.connectivities.indptr) > 0
+            yield name, weight, present, graph.take(np.flatnonzero(present).astype(np.int32))
+        return
+    check_readable(record)
+    for named, weight, view in zip(
+        record.views, record.weights or (), read_views(adata, record.views, workers), strict=True
+    ):
+        if view.kind != "labels":
+            alone = Views(
+                [view.take(np.flatnonzero(view.present))],
+                GraphOptions(record.options.n_neighbors, view.calibration),
+            )
+            yield named.name, weight, view.present, build_graph(alone, workers)
 
 
 def _turned(positions: Array, like: Array) -> Array:
@@ -199,13 +194,14 @@ def _turned(positions: Array, like: Array) -> Array:
     return centred @ best_rotation(centred, like - like.mean(axis=0))
 
 
-def _draw_table(table: dict[str, Any], anchor: str, ax: Axes) -> None:
+def _draw_table(record: GraphRecord, ax: Axes) -> None:
+    table = {"name": [view.name for view in record.views], "weight": record.weights, **record.evidence}
     rows, height = np.arange(len(table["name"])), 0.27
     for shift, column in enumerate(("weight", "agreement", "structure"), -1):
         values = np.asarray(table[column], float)
         bars = ax.barh(rows + shift * height, np.nan_to_num(values).clip(0), height, label=column)
         ax.bar_label(bars, ["" if np.isnan(value) else f"{value:.2f}" for value in values], padding=2)
-    _name_rows([f"{name}\n(anchor)" if name == anchor else name for name in table["name"]], ax)
+    _name_rows([f"{name}\n(anchor)" if name == record.anchor else name for name in table["name"]], ax)
     ax.set(title="views", xlim=(0, 1.15 * max(1, *table["weight"])))
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=3, frameon=False, columnspacing=1)
 

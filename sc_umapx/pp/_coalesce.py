@@ -1,29 +1,30 @@
 from collections.abc import Mapping, Sequence
 
-from anndata import AnnData
-
-from .._graph.coalesce import Merger, build_coalesced
-from .._graph.current import has_graph, read_parts
+from .._adata.arguments import check_combine, checked_weights
+from .._adata.changes import Changes, check_writable
+from .._adata.current import build_again, has_graph
+from .._adata.graphs import GraphMatrices, graph_name, matrices_of, new_graph_keys, write_graph
+from .._adata.modalities import is_mudata, modality_names
+from .._adata.records import GraphRecord, Parts
+from .._adata.slots import Data, Name, listed
 from .._runtime import real_numbers, whole_number, working
-from .._slots.changes import Changes, check_writable
-from .._slots.graphs import reserve_graph_key, write_graph
-from .._slots.modalities import is_mudata, modality_names
+from .._spelling import public
 from ..core.graph.coalesce import Combine
-from ._arguments import check_combine, checked_weights, listed_names
+from ..core.views import GraphOptions
 
 
+@public("key_added", "copy")
 def coalesce(
-    adata: AnnData,
-    graphs: Sequence[str] | None = None,
+    adata: Data,
+    graphs: Sequence[Name] | None = None,
     *,
     combine: Combine = "intersection",
-    weights: Sequence[float] | Mapping[str, float] | None = None,
+    weights: Sequence[float] | Mapping[Name, float] | None = None,
     floor: float = 0.01,
     n_neighbors: int = 15,
     n_jobs: int | None = None,
-    key_added: str | None = None,
-    copy: bool = False,
-) -> AnnData | None:
+    out: Name | Mapping[str, Name] | bool = False,
+) -> GraphMatrices | None:
     """Merge finished neighbor graphs by fuzzy intersection or union, and reset local connectivity.
 
     This is for graphs that have no coordinates behind them, such as batch-corrected ones. Where there
@@ -35,7 +36,7 @@ def coalesce(
     adata
         The cells, as an AnnData or a MuData.
     graphs
-        Two or more keys of `uns`, as in `neighbors_key`, or of connectivities in `obsp`. Their order does not
+        Two or more graphs, as in `A.obsp["rna"]`, or their keys in `uns` or `obsp`. Their order does not
         matter. In a MuData, `"rna"` is that modality's graph and `"rna:key"` another of its own; the
         default is every modality's.
     combine
@@ -47,40 +48,36 @@ def coalesce(
         The membership that an intersection gives an edge in a graph that lacks it.
     n_neighbors
         Each cell's weights are brought to a sum of log2(`n_neighbors`).
-    n_jobs
-        The number of threads, by default all CPUs that the process may use. It never changes the result.
-    key_added
-        Store the graph under this name instead of the default keys.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {n_jobs}
+    out
+        As in :func:`~sc_umapx.pp.neighbors`.
 
     Returns
     -------
-    None, or the copy. These slots are written:
-
-    `obsp["connectivities"]` or `obsp[f"{key_added}_connectivities"]`
-        The symmetric weights, in (0, 1].
-    `obsp["distances"]` or `obsp[f"{key_added}_distances"]`
-        1 - log(membership) of each cell's `n_neighbors - 1` strongest edges before the reset.
-    `uns["neighbors"]` or `uns[key_added]`
-        The parameters.
+    None, unless `out` is True. The slots are those of :func:`~sc_umapx.pp.neighbors`. The distances are
+    1 - log(membership) of each cell's `n_neighbors - 1` strongest edges before the reset.
     """
-    check_writable(adata, copy=copy)
-    check_combine(combine)
-    names = modality_names(adata) if graphs is None and is_mudata(adata) else listed_names("graphs", graphs)
+    check_writable(adata)
+    given = modality_names(adata) if graphs is None and is_mudata(adata) else listed("graphs", graphs)
+    names = [graph_name(adata, name) for name in given]
     if len(names) < 2 or len(set(names)) < len(names):
         raise ValueError(f"`graphs` must name two or more different graphs, not {names}.")
     if missing := [name for name in names if not has_graph(adata, name)]:
         raise KeyError(
-            f"There is no graph {missing[0]!r}. Build it with `pp.neighbors(adata, key_added={missing[0]!r})`, "
+            f"There is no graph {missing[0]!r}. Build it with `pp.neighbors(adata, out=A.obsp[{missing[0]!r}])`, "
             "or for a modality with `pp.neighbors` on that modality."
         )
     if not 0 < (floor := real_numbers(floor=floor)["floor"]) < 1:
         raise ValueError(f"`floor` must lie between 0 and 1, not {floor}.")
     shares = checked_weights(adata, names, {} if weights is None else weights)
-    merger = Merger(names, shares, combine, floor, whole_number("n_neighbors", n_neighbors, 2))
-    changes = Changes()
+    options = GraphOptions(
+        whole_number("n_neighbors", n_neighbors, 2), combine=check_combine(combine), weights=shares
+    )
+    changes, keys = Changes(), new_graph_keys(adata, out)
     with working(n_jobs) as workers:
-        result = build_coalesced(adata, read_parts(adata, names, changes, workers), merger, workers)
-    write_graph(result, reserve_graph_key(adata, key_added, changes), changes)
-    return changes.commit(adata, copy=copy)
+        built = build_again(adata, GraphRecord((), options, keys, parts=Parts(names, floor)), changes, workers)
+    if out is True:
+        return matrices_of(built)
+    write_graph(adata, built, changes)
+    changes.commit(adata)
+    return None

@@ -1,36 +1,38 @@
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import Literal
 
-from anndata import AnnData
+import numpy as np
 
-from .._mapping.annotations import read_columns
-from .._mapping.mapping import map_cells
-from .._mapping.query import query_streams
-from .._mapping.reference import read_reference
-from .._mapping.unseen import as_unseen
+from .._adata.blocks import over_blocks
+from .._adata.changes import Changes, check_writable
+from .._adata.labels import read_columns
+from .._adata.leave_one_out import scores_as_new
+from .._adata.maps import new_map_key, write_map
+from .._adata.query import query_streams
+from .._adata.reference import Reference
+from .._adata.slots import Data, Name, Slot
+from .._adata.sources import Use
 from .._runtime import working
-from .._slots.changes import Changes, check_writable
-from .._slots.embeddings import EmbeddingKeys, write_embedding
-from ..pp._arguments import listed_names
-
-if TYPE_CHECKING:
-    from mudata import MuData
+from .._spelling import public
+from ..core.arrays import Floats, Ints
+from ..core.transform.mapper import Mapped
 
 
+@public("query", "reference", "use_rep", "neighbors_key", "key_added", "copy", "inplace")
 def ingest(
-    query: AnnData | MuData,
-    reference: AnnData | MuData,
-    obs: str | Iterable[str] | None = None,
+    adata: Data,
+    adata_ref: Data,
+    obs: Name | Iterable[Name] | None = None,
     *,
-    basis: str = "umap",
-    neighbors_key: str | None = None,
-    use_rep: str | Sequence[str] | None = None,
-    layer: str | None = None,
+    basis: Name = "umap",
+    use: Name | Sequence[Name] | None = None,
+    layer: Name | None = None,
+    embedding_method: str | Sequence[str] = ("umap", "pca"),
+    labeling_method: Literal["knn"] = "knn",
     n_jobs: int | None = None,
-    key_added: str | None = None,
-    copy: bool = False,
-) -> AnnData | MuData | None:
+    out: Name | None = None,
+) -> None:
     """Place new cells on a reference's map, and give them its labels.
 
     This replaces :func:`scanpy.tl.ingest`. The reference is not changed. A cell's result depends on that
@@ -44,61 +46,72 @@ def ingest(
 
     Parameters
     ----------
-    query
-        The new cells.
-    reference
-        Cells that were embedded by :func:`~sc_umapx.tl.umap` or by scanpy or muon. It may be backed.
+    adata
+        The query: the new cells.
+    adata_ref
+        The reference: cells embedded by :func:`~sc_umapx.tl.umap` or by scanpy or muon. It may be backed.
     obs
         Columns of the reference's `obs` to transfer. Numbers are averaged; anything else is voted on.
     basis
         The reference's embedding, as plots name it.
-    neighbors_key
-        The graph that the embedding shows. Needed only where scanpy laid out one of several.
-    use_rep
+    use
         Compare cells in these views, named as for :func:`~sc_umapx.pp.neighbors`, instead of the recorded
-        ones. This also chooses some of a joint graph's views.
+        ones; this also chooses some of a joint graph's views. Or the graph that the embedding shows, which
+        is needed only where scanpy laid out one of several.
     layer
         Read the query's values from this layer instead of `X`, where they are needed.
-    n_jobs
-        The number of threads, by default all CPUs that the process may use. It never changes the result.
-    key_added
-        Store the positions under this name instead of the reference's.
-    copy
-        Return a changed copy and leave `query` as it is.
+    embedding_method, labeling_method
+        There for scanpy's signature. Cells are always placed on the map, and labelled by their neighbors.
+    {n_jobs}
+    out
+        Where in `obsm` to store the positions, by default under the reference's key.
 
     Returns
     -------
-    None, or the copy. These slots of the query are written:
+    None. These slots of the query are written, with `out=A.obsm[key]` those in brackets:
 
-    `obsm["X_umap"]` and `uns["umap"]`, or both under `key_added`
+    `obsm["X_umap"]` and `uns["umap"]` (`obsm[key]` and `uns[key]`)
         The positions, as float32, and the parameters of the reference's layout.
-    `obs["umap_novelty"]` or `obs[f"{key_added}_novelty"]`
+    `obs["umap_novelty"]` (`obs[f"{key}_novelty"]`)
         The share of reference cells that fit among their neighbors better than this cell does. It is
         uniform from 0 to 1 for cells like the reference's, and near 1 for cells unlike any of them.
-    `obs[key]` and `obs[f"{key}_confidence"]`, for each key of `obs`
+    `obs[name]` and `obs[f"{name}_confidence"]`, for each name in `obs`
         The label, which replaces a column of that name, and from 0 to 1 how well the neighbors agree.
-        The reference's `uns[f"{key}_colors"]` comes along.
+        The reference's `uns[f"{name}_colors"]` comes along.
     `obsm["X_pca"]`
         The projected scores, if the query had none.
     """
-    check_writable(query, copy=copy, min_cells=0)
-    if query is reference and not copy:
-        raise ValueError("`query` is the reference itself, whose map would be overwritten. Pass `copy=True`.")
-    names, changes = None if use_rep is None else listed_names("use_rep", use_rep), Changes()
+    check_writable(adata, min_cells=0)
+    if adata is adata_ref:
+        raise ValueError("The query is the reference itself, whose map would be overwritten. Pass a copy.")
+    if not set(np.ravel(embedding_method)) <= {"umap", "pca"} or set(np.ravel(labeling_method)) != {"knn"}:
+        raise ValueError("`embedding_method` must be 'umap' or 'pca', and `labeling_method` 'knn'.")
+    changes = Changes()
     with working(n_jobs) as workers:
-        known = read_reference(reference, basis, neighbors_key, names, workers)
-        keys = EmbeddingKeys.of(query, key_added if key_added is not None or known.key == "umap" else known.key)
-        if keys.obsm in known.views.matrices:
-            raise ValueError(f"`obsm[{keys.obsm!r}]` is what cells are compared by. Choose another `key_added`.")
-        columns = read_columns(reference, obs, known.cells)
-        streams = query_streams(query, reference, known.views, layer, changes, workers)
-        # A sketch's rows are not the reference's, and it is too large to bend a PCA.
-        unseen = partial(as_unseen, reference) if isinstance(known.cells, slice) else None
-        mapped = map_cells(streams, known.views, known.placer, [c.annotation for c in columns], unseen, workers)
+        reference = Reference.read(adata_ref, basis, Use.of(adata_ref, use), workers)
+        known, views = reference.embedding, reference.views
+        key = new_map_key(adata, out) if out is not None or known.key == "umap" else known.key
+        if Slot("obsm", key) in [view.slot for view in views.values()]:
+            raise ValueError(f"`obsm[{key!r}]` is what cells are compared by. Choose another `out`.")
+        columns = read_columns(adata_ref, obs, reference.cells)
+        streams = query_streams(adata, adata_ref, reference, layer, changes, workers)
+
+        def as_new(number: int, cells: Ints) -> Floats | None:
+            # A sketch's rows are not the reference's, and it is too large to bend a PCA.
+            slot = views[number].slot if isinstance(reference.cells, slice) else None
+            return scores_as_new(adata_ref, slot, cells) if slot else None
+
+        mapper = reference.model.mapper(list(streams), workers, [column.annotation for column in columns], as_new)
+        blocks = over_blocks(mapper, list(streams.values()), "mapping", workers)
+        if not blocks:  # the results of no cells still have the shapes and types of any others
+            stored = [reference.model.views.views[number] for number in streams]
+            cell = [stored[0].present.argmax()]
+            blocks = [mapper([view.values[cell] for view in stored], workers).take(np.arange(0))]
+    mapped = Mapped.joined(blocks)
+    own = {"n_reference_cells": adata_ref.n_obs, "mapped_by": [views[number].name for number in streams]}
+    placed = replace(known, key=key, positions=mapped.positions, own=own | {"scale": known.own.get("scale")})
+    write_map(adata, placed, changes)
+    changes["obs", f"{placed.name}_novelty"] = mapped.novelty
     for column, values, confidence in zip(columns, mapped.annotations[::2], mapped.annotations[1::2], strict=True):
         column.write(values, confidence, changes)
-    changes["obs", f"{keys.obsm.removeprefix('X_')}_novelty"] = mapped.novelty
-    own = {"n_reference_cells": reference.n_obs, "mapped_by": list(streams)}
-    own |= {"scale": known.own["scale"]} if "scale" in known.own else {}
-    write_embedding(query, keys, mapped.positions, known.params, own, changes)
-    return changes.commit(query, copy=copy)
+    changes.commit(adata)

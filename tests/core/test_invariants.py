@@ -14,7 +14,8 @@ from sc_umapx.core.graph.fuzzy import Calibration, fuzzy_graph
 from sc_umapx.core.graph.symmetric import symmetrise
 from sc_umapx.core.layout.embed import lay_out
 from sc_umapx.core.layout.options import LayoutOptions
-from sc_umapx.core.neighbors.search import Metric, nearest_neighbors
+from sc_umapx.core.neighbors.metric import Metric
+from sc_umapx.core.neighbors.search import nearest_neighbors
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 metrics = st.sampled_from(["euclidean", "cosine", "correlation"])

@@ -33,7 +33,7 @@ def test_a_curved_loss_takes_that_spaces_distance_and_scale(adata, space):
 
 def test_the_sampled_loss_agrees_within_its_error(adata, monkeypatch):
     exact = ux.metrics.cross_entropy(adata)
-    monkeypatch.setattr(_loss, "MAX_EXACT_CELLS", 100)
+    monkeypatch.setattr(_loss, "MAX_FULLY_SCORED_CELLS", 100)
     sampled = ux.metrics.cross_entropy(adata)
     assert abs(sampled - exact) < 4 * sampled.standard_error < 0.02 * exact
 
@@ -43,6 +43,11 @@ def test_a_missing_curve_or_graph_is_named(adata):
         ux.metrics.cross_entropy(adata, "pca")
     with pytest.raises(ValueError, match="`a` must be between"):
         ux.metrics.cross_entropy(adata, a=-1, b=1)
-    del adata.obsp["connectivities"]
+    del (
+        adata.obsp["connectivities"],
+        adata.obsp["distances"],
+        adata.uns["neighbors"],
+        adata.uns["umap"]["sc_umapx"],
+    )
     with pytest.raises(KeyError, match=r"Run `pp\.neighbors`"):
         ux.metrics.cross_entropy(adata)

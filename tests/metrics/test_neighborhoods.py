@@ -13,9 +13,9 @@ from sklearn import manifold
 import sc_umapx as ux
 from sc_umapx.core.backend.workers import Workers
 from sc_umapx.core.layout.geometry import Geometry
-from sc_umapx.core.neighbors import distances as rulers
+from sc_umapx.core.neighbors import distances as measures
 from sc_umapx.core.neighbors import search as nearest
-from sc_umapx.core.neighbors.search import Metric
+from sc_umapx.core.neighbors.metric import Metric
 
 
 def projected(points):
@@ -51,13 +51,13 @@ def test_the_graphs_own_metric_and_columns_are_the_default(metric):
     data = adata.obsm["X_pca"][:, :6].astype(np.float64)
     expected = manifold.trustworthiness(data, adata.obsm["X_mine"], n_neighbors=15, metric=metric)
     assert ux.metrics.trustworthiness(adata, "mine") == pytest.approx(expected, abs=1e-5)
-    assert ux.metrics.trustworthiness(adata, "mine", use_rep="X_pca") != pytest.approx(expected, abs=1e-3)
+    assert ux.metrics.trustworthiness(adata, "mine", use="X_pca") != pytest.approx(expected, abs=1e-3)
 
 
 def test_a_graph_by_scanpy_tells_where_the_data_is():
     adata = projected(blobs(apart=1)[0])
     adata.obsm["latent"] = adata.obsm["X_pca"][:, :4]
-    sc.pp.neighbors(adata, use_rep="latent", method="gauss")
+    sc.pp.neighbors(adata, use="obsm.latent", method="gauss")
     expected = manifold.trustworthiness(adata.obsm["latent"], adata.obsm["X_umap"], n_neighbors=15)
     assert ux.metrics.trustworthiness(adata) == pytest.approx(expected, abs=1e-5)
 
@@ -113,18 +113,21 @@ def test_scale_and_container_change_nothing(adata, convert):
 def test_a_matrix_too_large_to_make_dense_is_scored_as_it_is(monkeypatch):
     counts = sparse.random(150, 300, 0.2, "csr", random_state=0)
     adata = AnnData(counts, obsm={"X_umap": counts[:, :60].toarray()})
-    dense = ux.metrics.compare(adata, "umap", use_rep="X")
+    dense = ux.metrics.compare(adata, "umap", use="X")
     monkeypatch.setattr(nearest, "MAX_DENSE_VALUES", 0)
-    pd.testing.assert_frame_equal(ux.metrics.compare(adata, "umap", use_rep="X"), dense, atol=1e-3)
+    pd.testing.assert_frame_equal(ux.metrics.compare(adata, "umap", use="X"), dense, atol=1e-3)
 
 
 @pytest.mark.parametrize("metric", ["chebyshev", lambda x, y: max(abs(x - y))])
 def test_other_metrics_give_the_same_with_and_without_a_full_matrix(metric):
     points, order = blobs(70)[0].astype(np.float64), np.arange(70, dtype=np.int32)
     expected = cdist(points, points, "chebyshev")
-    for ruler in (rulers.ruler_for(points, Metric(metric), Workers()), rulers.Borrowed(points, Metric(metric))):
-        np.testing.assert_allclose(ruler.from_probes(order[:64])(order), expected[:, :64], rtol=1e-6)
-        np.testing.assert_allclose(ruler.pairs(order, order[::-1]), expected[order, order[::-1]], rtol=1e-6)
+    for measured in (
+        measures.distances_for(points, Metric(metric), Workers()),
+        measures.Blockwise(points, Metric(metric)),
+    ):
+        np.testing.assert_allclose(measured.from_queries(order[:64])(order), expected[:, :64], rtol=1e-6)
+        np.testing.assert_allclose(measured.pairs(order, order[::-1]), expected[order, order[::-1]], rtol=1e-6)
 
 
 def test_a_view_of_a_backed_file_is_scored(adata, tmp_path):
@@ -145,10 +148,10 @@ def test_too_many_neighbors_are_lowered_with_a_warning_or_refused(adata):
     [
         ({"basis": "tsne"}, KeyError, r"obsm\['X_tsne'\].*X_umap"),
         ({"basis": "broken"}, ValueError, r"obsm\['broken'\]` has NaN"),
-        ({"use_rep": "broken"}, ValueError, r"obsm\['broken'\]` has NaN"),
-        ({"use_rep": "X_scvi"}, KeyError, r"obsm\['X_scvi'\]` is missing"),
+        ({"use": "broken"}, ValueError, r"obsm\['broken'\]` has NaN"),
+        ({"use": "X_scvi"}, KeyError, r"obsm\['X_scvi'\]` is missing"),
         ({"neighbors_key": "other"}, KeyError, "no graph under"),
-        ({"metric": "nearness"}, ValueError, "cannot be measured by 'nearness'"),
+        ({"metric": "nearness"}, ValueError, "`metric` must be.*not 'nearness'"),
         ({"n_neighbors": 0}, ValueError, "`n_neighbors` must be at least 1"),
         ({"n_samples": 0.5}, TypeError, "`n_samples` must be a whole number"),
     ],
@@ -161,6 +164,7 @@ def test_bad_arguments_are_refused_by_name(adata, arguments, error, message):
 
 def test_a_graph_without_coordinates_asks_for_them(adata):
     ux.pp.neighbors(adata, distances=cdist(*[adata.obsm["X_pca"]] * 2))
-    with pytest.raises(ValueError, match="Set `use_rep`"):
+    ux.tl.umap(adata)
+    with pytest.raises(ValueError, match="Name coordinates with `use`"):
         ux.metrics.trustworthiness(adata)
-    assert ux.metrics.trustworthiness(adata, use_rep="X_pca") > 0.8
+    assert ux.metrics.trustworthiness(adata, use="X_pca") > 0.8

@@ -31,30 +31,30 @@ def as_mudata(adata, protein_cells=slice(None, None, -1)):
 
 
 def test_a_joint_embedding_is_scored_against_the_weighted_views(adata):
-    ux.pp.neighbors(adata, use_rep=[*VIEWS, "cell_type"], weights=[1, 0.5, 1])
+    ux.pp.neighbors(adata, use=[*VIEWS, "cell_type"], weights=[1, 0.5, 1])
     ux.tl.umap(adata)
     rna, protein = (adata.obsm[key] / np.sqrt(adata.obsm[key].var(axis=0).sum()) for key in VIEWS)
     expected = manifold.trustworthiness(np.hstack([rna, 0.5 * protein]), adata.obsm["X_umap"], n_neighbors=15)
     assert ux.metrics.trustworthiness(adata) == pytest.approx(expected, abs=1e-4)
-    with pytest.raises(ValueError, match="Set `use_rep` along with `metric`"):
+    with pytest.raises(ValueError, match="Set `use` along with `metric`"):
         ux.metrics.trustworthiness(adata, metric="cosine")
 
 
-def test_a_coalesced_graph_needs_its_views_named_for_scores_but_not_for_reliability(adata):
+def test_a_coalesced_graph_is_scored_against_the_views_of_its_parts(adata):
     for key in VIEWS:
-        ux.pp.neighbors(adata, use_rep=key, key_added=key)
+        ux.pp.neighbors(adata, use=key, key_added=key)
     ux.pp.coalesce(adata, VIEWS)
     ux.tl.umap(adata)
-    with pytest.raises(ValueError, match="Set `use_rep` to one or several"):
-        ux.metrics.quality(adata)
-    assert ux.metrics.trustworthiness(adata, use_rep=VIEWS) > 0.9
+    side_by_side = np.hstack([adata.obsm[key] / np.sqrt(adata.obsm[key].var(axis=0).sum()) for key in VIEWS])
+    expected = manifold.trustworthiness(side_by_side, adata.obsm["X_umap"], n_neighbors=15)
+    assert ux.metrics.trustworthiness(adata) == pytest.approx(expected, abs=1e-4)
     ux.tl.reliability(adata, n_runs=1)
     assert (adata.obs[["umap_reliability", "umap_stability"]].median() > 0.8).all()
 
 
 def test_a_mudata_scores_as_the_same_views_in_an_anndata(adata, tmp_path):
     mdata = as_mudata(adata)
-    ux.pp.neighbors(adata, use_rep=VIEWS)
+    ux.pp.neighbors(adata, use=VIEWS)
     ux.tl.umap(adata)
     ux.tl.umap(mdata)
     for data in (adata, mdata):
@@ -66,7 +66,7 @@ def test_a_mudata_scores_as_the_same_views_in_an_anndata(adata, tmp_path):
     np.testing.assert_array_equal(
         ux.metrics.quality(mdata, label_key="prot:cell_type"), ux.metrics.quality(adata, label_key="cell_type")
     )
-    assert ux.metrics.continuity(mdata, use_rep="prot") == ux.metrics.continuity(adata, use_rep="X_protein")
+    assert ux.metrics.continuity(mdata, use="prot") == ux.metrics.continuity(adata, use="X_protein")
     assert ux.metrics.reproducibility(mdata, sizes=0.7, n_repeats=1)["distance_correlation"][0] > 0.7
     ax = ux.pl.parameter_grid(mdata, 15, 0.5, color="rna:cell_type", show=False)
     assert ax.collections[0].get_offsets().shape == (adata.n_obs, 2)
@@ -78,7 +78,7 @@ def test_a_view_that_some_cells_lack_is_left_out_of_the_scores_with_a_warning(ad
     ux.tl.umap(mdata)
     with pytest.warns(UserWarning, match=r"Some cells lack `mod\['prot'\]"):
         trust = ux.metrics.trustworthiness(mdata)
-    assert trust == pytest.approx(ux.metrics.trustworthiness(mdata, use_rep="rna"), abs=1e-5)
+    assert trust == pytest.approx(ux.metrics.trustworthiness(mdata, use="rna"), abs=1e-5)
     assert ux.tl.reliability(mdata, copy=True).obs["umap_reliability"].notna().all()
 
 

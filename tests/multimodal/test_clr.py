@@ -39,7 +39,7 @@ def test_antibodies_among_genes_or_in_obsm_go_to_obsm_with_their_names():
     adata.obsm["counts"] = pd.DataFrame(COUNTS, adata.obs_names, adata.var_names[7:])
     before = as_bytes(adata.X)
     ux.pp.clr(adata)
-    ux.pp.clr(adata, use_rep="counts", key_added="again")
+    ux.pp.clr(adata, use="counts", key_added="again")
     assert as_bytes(adata.X) == before
     pd.testing.assert_frame_equal(adata.obsm["X_protein"], adata.obsm["again"])
     np.testing.assert_array_equal(adata.obsm["X_protein"], normalised(COUNTS))

@@ -14,7 +14,7 @@ NAMES = ["rna", "protein"]
 def adata():
     adata = paired(203)
     for name, view in zip(NAMES, VIEWS, strict=True):
-        ux.pp.neighbors(adata, use_rep=view, key_added=name)
+        ux.pp.neighbors(adata, use=view, key_added=name)
     return adata
 
 
@@ -54,7 +54,7 @@ def test_costs_are_negative_logarithms():
 
 @pytest.mark.parametrize("combine", ["intersection", "union"])
 def test_the_order_of_three_graphs_does_not_change_a_bit(adata, combine):
-    ux.pp.neighbors(adata, use_rep="X_pca", metric="cosine", key_added="third")
+    ux.pp.neighbors(adata, use="X_pca", metric="cosine", key_added="third")
     weights = {"rna": 1, "protein": 0.7, "third": 0.2}
     one, other = (
         ux.pp.coalesce(adata, order, combine=combine, weights=weights, copy=True).obsp

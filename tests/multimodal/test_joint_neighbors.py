@@ -12,8 +12,8 @@ import sc_umapx as ux
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def joint(adata, use_rep=VIEWS, **options):
-    return ux.pp.neighbors(adata, use_rep=use_rep, copy=True, **options)
+def joint(adata, use=VIEWS, **options):
+    return ux.pp.neighbors(adata, use=use, copy=True, **options)
 
 
 def noise(adata, n_features):
@@ -24,7 +24,7 @@ def noise(adata, n_features):
 def test_the_joint_graph_parts_types_that_each_view_confuses(n_cells):
     adata = paired(n_cells)
     assert max(edge_purity(joint(adata, view)) for view in VIEWS) < 0.87
-    ux.pp.neighbors(adata, use_rep=VIEWS)
+    ux.pp.neighbors(adata, use=VIEWS)
     assert_sound(adata)
     assert edge_purity(adata) > 0.99
     ux.tl.umap(adata)
@@ -168,7 +168,7 @@ def test_cells_may_lack_the_anchor_and_views_may_be_nearly_empty():
     adata = paired()
     adata.obsm["X_few"] = np.where(np.arange(603)[:, None] % 150 == 0, adata.obsm["X_pca"], np.nan)
     adata.obsm["X_pca"][:200], adata.obsm["X_protein"][400:] = np.nan, np.nan
-    ux.pp.neighbors(adata, use_rep=[*VIEWS, "X_few"])
+    ux.pp.neighbors(adata, use=[*VIEWS, "X_few"])
     assert_sound(adata)
     ux.tl.umap(adata)
     assert purity(adata.obsm["X_umap"], adata.obs["cell_type"].astype(int).to_numpy().clip(1) // 2) > 0.95
@@ -219,8 +219,8 @@ def test_a_full_matrix_of_distances_gives_the_graph_of_its_coordinates():
 def test_views_may_be_sparse_distances_alone():
     adata = paired()
     for view in VIEWS:
-        ux.pp.neighbors(adata, use_rep=view, key_added=view)
-    ux.pp.neighbors(adata, use_rep=["X_pca_distances", "X_protein_distances"])
+        ux.pp.neighbors(adata, use=view, key_added=view)
+    ux.pp.neighbors(adata, use=["X_pca_distances", "X_protein_distances"])
     assert_sound(adata)
     assert edge_purity(adata) > 0.97
     ux.tl.umap(adata)
@@ -247,7 +247,7 @@ def test_twins_in_one_view_are_told_apart_by_the_other_and_twins_in_both_are_nei
     adata = paired(n_cells)
     adata.obsm["X_pca"] = np.eye(6, dtype=np.float32)[adata.obs["cell_type"].astype(int).clip(1)]
     adata.obsm["X_pca"][1], adata.obsm["X_protein"][1] = adata.obsm["X_pca"][0], adata.obsm["X_protein"][0]
-    ux.pp.neighbors(adata, use_rep=VIEWS)
+    ux.pp.neighbors(adata, use=VIEWS)
     assert_sound(adata)
     indices, distances = stored_neighbors(adata)
     assert indices[:2, 0].tolist() == [1, 0]
@@ -289,7 +289,7 @@ def test_any_container_gives_the_same_graph_and_is_left_as_it_was(convert):
     expected = joint(adata)
     adata.obsm["X_protein"] = convert(adata.obsm["X_protein"])
     before = as_bytes(adata.obsm)
-    ux.pp.neighbors(adata, use_rep=VIEWS)
+    ux.pp.neighbors(adata, use=VIEWS)
     assert as_bytes(adata.obsp) == as_bytes(expected.obsp)
     assert as_bytes(adata.obsm) == before
 
@@ -323,11 +323,11 @@ def split_apart(adata):
         (spoiled(np.nan, slice(None), slice(None)), {}, "has values for 0 cells"),
         (lose_both, {}, "first '7', are in none of"),
         (split_apart, {}, "no cell in common"),
-        (None, {"use_rep": ["X_pca", "X_adt"]}, "'X_adt' is missing.*X_protein"),
-        (None, {"use_rep": ["X_pca", "X_pca"]}, "twice"),
-        (None, {"use_rep": []}, "`use_rep` must be"),
-        (None, {"use_rep": ["X_pca", "depth"]}, "holds numbers"),
-        (None, {"use_rep": ["X_pca", "cell_type"], "weights": [0, 1]}, "not only labels"),
+        (None, {"use": ["X_pca", "X_adt"]}, "X_adt.*is missing.*X_protein"),
+        (None, {"use": ["X_pca", "X_pca"]}, "twice"),
+        (None, {"use": []}, "`use` must be"),
+        (None, {"use": ["X_pca", "depth"]}, "holds numbers"),
+        (None, {"use": ["X_pca", "cell_type"], "weights": [0, 1]}, "not only labels"),
         (None, {"weights": [1]}, "1 items for 2 views"),
         (None, {"weights": [1, -1]}, "`weights` must be"),
         (None, {"weights": [0, 0]}, "`weights` must be"),
@@ -349,7 +349,7 @@ def test_bad_input_is_refused_by_name_and_nothing_is_written(spoil, options, mes
         spoil(adata)
     before = as_bytes(adata)
     with pytest.raises((ValueError, KeyError, TypeError), match=message):
-        ux.pp.neighbors(adata, **{"use_rep": VIEWS} | options)
+        ux.pp.neighbors(adata, **{"use": VIEWS} | options)
     assert as_bytes(adata) == before
 
 

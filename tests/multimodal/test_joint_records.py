@@ -7,13 +7,10 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from helpers import as_bytes, purity
-from paired import VIEWS, as_mudata, assert_sound, edge_purity, paired, record, shared_edges
+from paired import VIEWS, as_mudata, assert_sound, edge_purity, paired, record
 from scipy import sparse
 
 import sc_umapx as ux
-from sc_umapx._graph.joint import Joint
-from sc_umapx._slots.graphs import find_graph
-from sc_umapx.core.backend.workers import Workers
 
 mudata = pytest.importorskip("mudata")
 pytestmark = pytest.mark.filterwarnings("error:.*(has changed|were removed)")
@@ -31,9 +28,9 @@ def test_modalities_are_matched_by_name_and_rna_is_the_anchor(is_sparse):
         mdata["prot"].X = sparse.csr_matrix(mdata["prot"].X)
     adata.obsm["X_protein"][np.setdiff1d(np.arange(603), rows)] = np.nan
     adata = adata[mdata.obs_names].copy()
-    ux.pp.neighbors(adata, use_rep=VIEWS)
+    ux.pp.neighbors(adata, use=VIEWS)
     for use_rep in (None, ["rna", "prot"], ["rna:X_pca", "prot:X"]):
-        ux.pp.neighbors(mdata, use_rep=use_rep)
+        ux.pp.neighbors(mdata, use=use_rep)
         assert record(mdata)["views"]["name"] == ["rna:X_pca", "prot:X"]
         assert as_bytes(mdata.obsp) == as_bytes(adata.obsp)
 
@@ -51,7 +48,7 @@ def test_umap_builds_the_joint_graph_and_a_missing_pca():
 def test_arguments_go_by_modality_and_labels_may_be_a_modalitys():
     mdata = as_mudata(paired())
     views = ["rna", "prot:X", "rna:cell_type"]
-    ux.pp.neighbors(mdata, use_rep=views, n_pcs=8, metric={"prot": "cosine"}, weights={"prot": 2})
+    ux.pp.neighbors(mdata, use=views, n_pcs=8, metric={"prot": "cosine"}, weights={"prot": 2})
     table = record(mdata)["views"]
     assert (table["weight"].tolist(), table["n_pcs"].tolist()) == ([1, 2, 1], [8, -1, -1])
     assert (table["metric"][1], table["kind"][2]) == ("cosine", "labels")
@@ -60,7 +57,7 @@ def test_arguments_go_by_modality_and_labels_may_be_a_modalitys():
 
 def test_one_modality_gives_its_plain_graph_which_is_kept_up_to_date():
     mdata = as_mudata(adata := paired())
-    ux.pp.neighbors(mdata, use_rep="rna", n_pcs=5)
+    ux.pp.neighbors(mdata, use="rna", n_pcs=5)
     ux.pp.neighbors(adata, n_pcs=5)
     assert as_bytes(mdata.obsp) == as_bytes(adata.obsp)
     mdata["rna"].obsm["X_pca"] = mdata["rna"].obsm["X_pca"] + 1
@@ -71,9 +68,9 @@ def test_one_modality_gives_its_plain_graph_which_is_kept_up_to_date():
 
 def test_mismatched_cells_and_unknown_modalities_are_refused():
     mdata = as_mudata(paired(103))
-    for use_rep, message in ((["rna", "atac"], "'atac' is missing.*'prot'"), (["rna", "prot:X_pca"], "mod..prot")):
+    for use_rep, message in ((["rna", "atac"], "atac.*is missing.*'prot'"), (["rna", "prot:X_pca"], "mod..prot")):
         with pytest.raises(KeyError, match=message):
-            ux.pp.neighbors(mdata, use_rep=use_rep)
+            ux.pp.neighbors(mdata, use=use_rep)
     mdata["prot"].obs_names += "-1"
     with pytest.raises(ValueError, match=r"mdata.update\(\)"):
         ux.pp.neighbors(mdata)
@@ -100,7 +97,7 @@ def test_a_view_of_a_mudata_takes_the_result_and_leaves_its_parent():
 def test_the_record_survives_a_file_and_rebuilds_the_same_graph(tmp_path, suffix):
     data, path = paired(), tmp_path / f"cells.{suffix}"
     data.obs["label"] = [None if cell % 3 else f"type {9 + cell % 2}" for cell in range(data.n_obs)]
-    options = {"use_rep": [*VIEWS, "label"], "metric": [None, "minkowski", None], "bandwidth": [1, 2, 1]}
+    options = {"use": [*VIEWS, "label"], "metric": [None, "minkowski", None], "bandwidth": [1, 2, 1]}
     options |= {"metric_kwds": {"X_protein": {"p": 3}}, "n_pcs": 9}
     if suffix == "h5mu":
         data, options = as_mudata(data, slice(500, 0, -1)), {"combine": "union", "weights": [1, 2]}
@@ -121,7 +118,7 @@ def test_a_real_multiome_file_embeds(real_data):
     with h5py.File(real_data / "formats" / "multiome_tiny.h5mu") as file:  # too old for mudata 0.4's reader
         counts = {name: anndata.io.read_elem(part["X"]) for name, part in file["mod"].items()}
     mdata = mudata.MuData({name: anndata.AnnData(matrix) for name, matrix in counts.items()})
-    ux.pp.neighbors(mdata, use_rep=[f"{name}:X" for name in mdata.mod], weights=[1] * len(mdata.mod))
+    ux.pp.neighbors(mdata, use=[f"{name}:X" for name in mdata.mod], weights=[1] * len(mdata.mod))
     assert_sound(mdata)
     ux.tl.umap(mdata)
     assert np.isfinite(mdata.obsm["X_umap"]).all()
@@ -140,7 +137,7 @@ def test_a_backed_mudata_gives_the_same_embedding(tmp_path):
 
 def test_leiden_and_paga_read_the_graph():
     for data in (adata := paired(), as_mudata(adata)):
-        ux.pp.neighbors(data, use_rep=VIEWS if data is adata else None)
+        ux.pp.neighbors(data, use=VIEWS if data is adata else None)
         sc.tl.leiden(data, flavor="igraph", n_iterations=2, resolution=0.3)
         assert data.obs["leiden"].nunique() == len(
             set(zip(data.obs["leiden"], adata.obs["cell_type"], strict=True))
@@ -192,15 +189,15 @@ def relabel(adata):
 )
 def test_a_changed_view_is_noticed_and_the_graph_rebuilt(change, message):
     adata, views = paired(), [*VIEWS, "cell_type"]
-    ux.pp.neighbors(adata, use_rep=views, key_added="joint")
+    ux.pp.neighbors(adata, use=views, key_added="joint")
     change(adata)
     with pytest.warns(UserWarning, match=message):
         ux.tl.umap(adata, neighbors_key="joint")
-    assert as_bytes(adata) == as_bytes(ux.pp.neighbors(adata, use_rep=views, key_added="joint", copy=True))
+    assert as_bytes(adata) == as_bytes(ux.pp.neighbors(adata, use=views, key_added="joint", copy=True))
 
 
 def test_reordered_cells_and_a_deleted_view_leave_the_graph_valid():
-    adata = ux.pp.neighbors(paired(), use_rep=[*VIEWS, "cell_type"], copy=True)[::-1].copy()
+    adata = ux.pp.neighbors(paired(), use=[*VIEWS, "cell_type"], copy=True)[::-1].copy()
     ux.tl.umap(adata)
     del adata.obsm["X_protein"]
     ux.tl.umap(adata)
@@ -210,33 +207,8 @@ def test_reordered_cells_and_a_deleted_view_leave_the_graph_valid():
 
 
 def test_an_embedding_cannot_replace_a_view_and_a_plain_graph_takes_the_old_agreement_away():
-    adata = ux.pp.neighbors(paired(), use_rep=VIEWS, copy=True)
+    adata = ux.pp.neighbors(paired(), use=VIEWS, copy=True)
     with pytest.raises(ValueError, match="what the graph was built from"):
         ux.tl.umap(adata, key_added="X_protein")
     ux.pp.neighbors(adata)
     assert "view_agreement" not in adata.obs
-
-
-@pytest.mark.parametrize("options", [{}, {"combine": "union"}, {"metric": [None, "manhattan"]}])
-def test_new_cells_find_their_type_whatever_their_views_and_their_company(options):
-    everyone = paired(803)
-    reference, (rna, protein) = everyone[:603].copy(), (everyone.obsm[view][603:].copy() for view in VIEWS)
-    ux.pp.neighbors(reference, use_rep=VIEWS, **options)
-    rna[:30], protein[30:60] = np.nan, np.nan
-
-    def query(rows):
-        joint = Joint.recorded(reference, find_graph(reference, "neighbors"), Workers())
-        return joint.query([rna[rows], protein[rows]], 14, Workers()).indices
-
-    found, types = query(slice(None)), everyone.obs["cell_type"].astype(int).to_numpy()
-    np.testing.assert_array_equal(query(slice(20, 70)), found[20:70])
-    is_right = types[found] == types[603:, None]
-    assert is_right[60:].mean() > (0.8 if "combine" in options else 0.99)
-    assert min(is_right[:30].mean(), is_right[30:60].mean()) > 0.7
-
-
-def test_a_subset_of_all_cells_gives_the_stored_graph():
-    adata = ux.pp.neighbors(paired(), use_rep=VIEWS, copy=True)
-    joint = Joint.recorded(adata, find_graph(adata, "neighbors"), Workers())
-    again = joint.subset(np.arange(adata.n_obs), Workers()).graph(14, Workers())
-    assert shared_edges(again.distances, adata.obsp["distances"]) == 1

@@ -6,7 +6,7 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 from mudata import MuData
 
-from sc_umapx._slots.names import read_basis
+from sc_umapx._adata.maps import Embedding
 from sc_umapx.pl._common import color_values, draw, finish, panels
 
 LABELS = ["$\\broken{$", "_hidden", "plain"]
@@ -29,7 +29,7 @@ def adata():
 @pytest.mark.parametrize("legend_loc", ["right margin", "on data"])
 def test_users_text_stays_text_and_their_data_stays_as_it_was(adata, legend_loc):
     (ax,) = panels(1)
-    draw(adata, read_basis(adata, "umap"), ax, color="kind $x^$", legend_loc=legend_loc)
+    draw(adata, Embedding.read(adata, "umap").positions, ax, color="kind $x^$", legend_loc=legend_loc)
     assert finish([ax], show=False) is ax
     ax.figure.canvas.draw()
     texts = ax.texts if legend_loc == "on data" else ax.get_legend().get_texts()
@@ -60,7 +60,7 @@ def test_a_modality_colours_its_own_cells_only(adata):
 
 def test_unknown_names_are_refused_with_the_known_ones(adata):
     with pytest.raises(KeyError, match=r"obsm\['X_tsne'\].*\['X_umap'\]"):
-        read_basis(adata, "tsne")
+        Embedding.read(adata, "tsne")
     with pytest.raises(KeyError, match=r"'CD5' is neither.*CD3"):
         color_values(adata, "CD5")
     with pytest.raises(TypeError, match="savefig"):

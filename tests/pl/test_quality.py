@@ -15,6 +15,7 @@ def adata():
     before = as_bytes(adata.obsm), as_bytes(adata.uns)
     yield adata
     plt.close("all")
+    adata.uns.pop("sc_umapx", None)  # where `tl.reliability` lists its columns
     assert (as_bytes(adata.obsm), as_bytes(adata.uns)) == before
 
 

@@ -12,7 +12,7 @@ def adata():
     adata = paired(303)
     adata.obsm["X_protein"][:50] = np.nan
     adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories({"0": "_low", "1": r"$\bad$"})
-    ux.pp.neighbors(adata, use_rep=VIEWS, key_added="joint")
+    ux.pp.neighbors(adata, use=VIEWS, key_added="joint")
     ux.tl.umap(adata, neighbors_key="joint")
     yield adata
     plt.close("all")

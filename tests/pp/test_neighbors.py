@@ -168,7 +168,7 @@ def test_a_transformers_own_settings_hold():
         ({"n_neighbors": 2.5}, TypeError, "`n_neighbors` must be a whole number"),
         ({"n_pcs": 11}, ValueError, r"`n_pcs` is 11, but `obsm\['X_pca'\]` has 10"),
         ({"n_pcs": -1}, ValueError, "`n_pcs`"),
-        ({"use_rep": "X_scvi"}, KeyError, "X_scvi.* is missing.*X_pca"),
+        ({"use": "X_scvi"}, KeyError, "X_scvi.* is missing.*X_pca"),
         ({"use_rep": "X"}, KeyError, "`X` is missing"),
         ({"metric": 3}, TypeError, "`metric`"),
         ({"method": "tsne"}, ValueError, "`method`"),

@@ -51,7 +51,7 @@ def test_density_is_kept_on_real_data(real_data):
 def test_a_joint_graph_keeps_density():
     adata = uneven()
     adata.obsm["X_protein"] = uneven(seed=1).obsm["X_pca"]
-    ux.pp.neighbors(adata, use_rep=["X_pca", "X_protein"])
+    ux.pp.neighbors(adata, use=["X_pca", "X_protein"])
     ux.tl.umap(adata, densmap=True)
     assert density_correlation(adata) > 0.8
 
@@ -135,7 +135,7 @@ def test_bad_arguments_are_refused_and_nothing_is_written(arguments, error, mess
 def test_nan_distances_are_refused():
     adata = ux.pp.neighbors(uneven(90), copy=True)
     adata.obsp["distances"].data[3] = np.nan
-    with pytest.raises(ValueError, match=r"obsp\['distances'\]` has negative or NaN"):
+    with pytest.raises(ValueError, match="has negative or NaN distances"):
         ux.tl.umap(adata, densmap=True)
 
 
@@ -143,7 +143,7 @@ def test_a_coalesced_graph_takes_density_from_its_parts():
     adata = uneven()
     adata.obsm["X_protein"] = 100 * uneven(seed=1).obsm["X_pca"]
     for name in ("X_pca", "X_protein"):
-        ux.pp.neighbors(adata, use_rep=name, key_added=f"by_{name}")
+        ux.pp.neighbors(adata, use=name, key_added=f"by_{name}")
     ux.pp.coalesce(adata, ["by_X_pca", "by_X_protein"])
     ux.tl.umap(adata, densmap=True)
     assert density_correlation(adata) > 0.8

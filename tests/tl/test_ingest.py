@@ -3,13 +3,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import N_APPROXIMATE, N_EXACT, as_bytes, blobs, cells
-from mapped import auroc, ingested, results, split, vote_in_map
+from mapped import auroc, ingested, nearest_by, read_geometry, results, split, vote_in_map
 from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 import sc_umapx as ux
-from sc_umapx._mapping import blocks
+from sc_umapx._adata import blocks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*should not be a np.matrix")
 
@@ -145,8 +145,6 @@ def test_the_references_metric_and_n_pcs_choose_the_neighbors(metric, monkeypatc
 
 @pytest.mark.parametrize("output_metric", ["sphere", "torus", "poincare"])
 def test_cells_stay_in_a_curved_references_space(small, output_metric):
-    from sc_umapx._slots.spaces import read_geometry
-
     reference, points, types = small[0].copy(), *small[1:]
     ux.tl.umap(reference, output_metric=output_metric)
     query, geometry = ingested(points, reference), read_geometry(reference, "X_umap")
@@ -158,9 +156,9 @@ def test_cells_stay_in_a_curved_references_space(small, output_metric):
         "poincare": norms < 1,
     }
     assert is_inside[output_metric].all()
-    distances, nearest = geometry.nearest(fixed, placed, 5)
+    distances, nearest = nearest_by(geometry, fixed, placed, 5)
     assert (np.asarray(reference.obs["cell_type"])[nearest] == types[:, None]).all()
-    assert np.median(distances[:, -1]) < 1.5 * np.median(geometry.nearest(fixed, fixed, 6)[0][:, -1])
+    assert np.median(distances[:, -1]) < 1.5 * np.median(nearest_by(geometry, fixed, fixed, 6)[0][:, -1])
     assert read_geometry(query, "X_umap") == geometry
 
 
@@ -290,9 +288,9 @@ def test_scanpys_record_is_enough(small):
     with pytest.warns(UserWarning, match="which of the graphs"):
         ingested(points, theirs)
     del theirs.uns["neighbors"], theirs.uns["other"]
-    with pytest.raises(ValueError, match="use_rep"):
+    with pytest.raises(ValueError, match="Set `use`"):
         ingested(points, theirs)
-    assert (ingested(points, theirs, use_rep="X_pca").obs["cell_type"] == types).all()
+    assert (ingested(points, theirs, use="X_pca").obs["cell_type"] == types).all()
 
 
 def test_markers_and_named_columns_are_matched_by_name(small):
@@ -317,7 +315,7 @@ def test_markers_and_named_columns_are_matched_by_name(small):
 def test_one_representation_never_stands_in_for_another(small):
     reference = small[0].copy()
     reference.obsm["X_harmony"] = reference.obsm["X_pca"] + 1
-    ux.pp.neighbors(reference, use_rep="X_harmony")
+    ux.pp.neighbors(reference, use="X_harmony")
     ux.tl.umap(reference, maxiter=10)
     with pytest.raises(KeyError, match=r"query.obsm\['X_harmony'\]` is missing"):
         ingested(small[1], reference)
@@ -350,7 +348,7 @@ def test_a_newer_format_is_refused_by_name(small, record):
         (np.copy, {"obs": "cell_typ"}, KeyError, "cell_type"),
         (np.copy, {"basis": "tsne"}, KeyError, "X_umap"),
         (np.copy, {"neighbors_key": "other"}, KeyError, "neighbors_key"),
-        (np.copy, {"key_added": "X_pca"}, ValueError, "key_added"),
+        (np.copy, {"key_added": "X_pca"}, ValueError, "another `out`"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

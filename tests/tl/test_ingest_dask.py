@@ -7,7 +7,7 @@ from helpers import N_APPROXIMATE, blobs, cells
 from mapped import ingested, results, split
 
 import sc_umapx as ux
-from sc_umapx._mapping import blocks
+from sc_umapx._adata import blocks
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -45,7 +45,7 @@ def test_a_joint_reference_takes_a_lazy_view_beside_a_plain_one():
     adata = cells(points[:, :5], types)
     adata.obsm["X_protein"] = np.where(np.arange(2000)[:, None] % 3, points[:, 5:], np.nan)
     reference, query = adata[:400].copy(), adata[400:].copy()
-    ux.pp.neighbors(reference, use_rep=["X_pca", "X_protein"])
+    ux.pp.neighbors(reference, use=["X_pca", "X_protein"])
     ux.tl.umap(reference, maxiter=20)
     in_memory = results(ux.tl.ingest(query, reference, "cell_type", copy=True))
     query.obsm["X_pca"] = da.from_array(query.obsm["X_pca"], 300)

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from anndata.acc import A
 from mapped import results
 from scipy import sparse
 
@@ -32,8 +33,8 @@ def embedded(adata, scale=None, layer=None, **pca):
     if layer:
         reference.layers[layer] = reference.X.copy()
     if scale is not None:
-        sc.pp.scale(reference, layer=layer, **scale)
-    sc.pp.pca(reference, 12, layer=layer, **pca)
+        sc.pp.scale(reference, use=A.layers[layer], **scale)
+    sc.pp.pca(reference, 12, use=A.layers[layer], **pca)
     ux.tl.umap(reference, maxiter=20)
     return reference
 
@@ -135,4 +136,4 @@ def test_loadings_that_do_not_give_the_scores_are_refused(logged, reference):
     corrected = reference.copy()
     corrected.obsm["X_pca"] = corrected.obsm["X_pca"] + (np.arange(N_REFERENCE)[:, None] % 2)
     with pytest.raises(ValueError, match="corrected afterwards"):
-        ux.tl.ingest(new(logged), corrected, use_rep="X_pca")
+        ux.tl.ingest(new(logged), corrected, use="X_pca")

@@ -25,7 +25,7 @@ def paired():
 @pytest.fixture(scope="module", params=["intersection", "union"])
 def reference(paired, request):
     reference = paired[:N_REFERENCE].copy()
-    ux.pp.neighbors(reference, use_rep=VIEWS, combine=request.param)
+    ux.pp.neighbors(reference, use=VIEWS, combine=request.param)
     ux.tl.umap(reference)
     return reference
 
@@ -59,7 +59,7 @@ def test_each_cell_is_mapped_by_the_views_that_it_has(paired, reference):
     mixed.obsm["X_pca"][kinds == 1] = mixed.obsm["X_protein"][kinds == 2] = np.nan
     ux.tl.ingest(mixed, reference, "cell_type")
     for kind, views in enumerate([VIEWS, "X_protein", "X_pca"]):
-        alike = ux.tl.ingest(new(paired), reference, "cell_type", use_rep=views, copy=True)
+        alike = ux.tl.ingest(new(paired), reference, "cell_type", use=views, copy=True)
         assert results(mixed, kinds == kind) == results(alike, kinds == kind)
         assert 0.35 < alike.obs["umap_novelty"].mean() < 0.65
     rna_only, truth = cells(new(paired).obsm["X_pca"]), np.asarray(new(paired).obs["cell_type"])
@@ -121,7 +121,7 @@ def test_coalesced_graphs_and_muons_record_name_their_views(paired):
 
 def test_a_view_of_labels_is_not_asked_of_new_cells(paired):
     reference = paired[:N_REFERENCE].copy()
-    ux.pp.neighbors(reference, use_rep=["X_pca", "cell_type"])
+    ux.pp.neighbors(reference, use=["X_pca", "cell_type"])
     ux.tl.umap(reference, maxiter=20)
     labelled = ux.tl.ingest(new(paired), reference, "cell_type", copy=True)
     assert results(ux.tl.ingest(cells(labelled.obsm["X_pca"]), reference, "cell_type", copy=True)) == results(

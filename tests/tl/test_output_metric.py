@@ -2,9 +2,9 @@ import anndata
 import numpy as np
 import pytest
 from helpers import as_bytes, blobs, cells, stored_neighbors, with_graph
+from mapped import nearest_by, read_geometry
 
 import sc_umapx as ux
-from sc_umapx._slots.spaces import read_geometry
 
 CURVED = ["sphere", "torus", "poincare"]
 
@@ -22,7 +22,7 @@ def sample(shape, n_cells=2500, seed=0):
 
 def shown_neighbors(adata, k):
     positions = adata.obsm["X_umap"]
-    return read_geometry(adata, "X_umap").nearest(positions, positions, k + 1)[1][:, 1:]
+    return nearest_by(read_geometry(adata, "X_umap"), positions, positions, k + 1)[1][:, 1:]
 
 
 def neighbor_recall(adata):
@@ -116,7 +116,7 @@ def test_densmap_works_in_a_curved_space():
     types = np.arange(600) % 2
     points = np.random.default_rng(0).normal(size=(600, 10)) * (1 + 3 * types[:, None]) + 30 * types[:, None]
     adata = ux.tl.umap(cells(points), output_metric="torus", densmap=True, copy=True)
-    radii = read_geometry(adata, "X_umap").nearest(adata.obsm["X_umap"], adata.obsm["X_umap"], 15)[0][:, -1]
+    radii = nearest_by(read_geometry(adata, "X_umap"), adata.obsm["X_umap"], adata.obsm["X_umap"], 15)[0][:, -1]
     assert np.median(radii[types == 1]) > 2 * np.median(radii[types == 0])
 
 

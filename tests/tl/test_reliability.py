@@ -31,7 +31,7 @@ def test_ranks_among_a_sample_stay_near_the_exact_ones(monkeypatch):
     adata = cells(blobs(5_003)[0])
     adata.obsm["X_umap"] = adata.obsm["X_pca"][:, :2]
     exact = ux.tl.reliability(adata, copy=True).obs["umap_reliability"]
-    monkeypatch.setattr(cell_scores, "MAX_EXACT_CELLS", 100)
+    monkeypatch.setattr(cell_scores, "MAX_FULLY_SCORED_CELLS", 100)
     errors = ux.tl.reliability(adata, copy=True).obs["umap_reliability"] - exact
     assert abs(errors.mean()) < 0.002
     assert 0 < errors.std() < 0.005
@@ -63,6 +63,7 @@ def test_stability_singles_out_a_cell_that_no_further_run_puts_there(adata):
     one, many = (ux.tl.reliability(adata, n_runs=2, n_jobs=n_jobs, copy=True) for n_jobs in (1, 3))
     assert as_bytes(adata) == before
     assert as_bytes(one) == as_bytes(many)
+    assert one.uns.pop("sc_umapx")["derived"]["X_umap"]["obs"] == ["umap_reliability", "umap_stability"]
     assert as_bytes(one) | {"obs": None} == before | {"obs": None}
     assert one.obs["umap_stability"].argmin() == 7
     assert 0.9 < one.obs["umap_stability"].median() < 1

@@ -58,11 +58,11 @@ def test_a_sketch_follows_a_stored_graphs_settings_a_start_and_several_views():
     adata = cells(points, types)
     ux.pp.neighbors(adata, 8, 6, metric="cosine")
     ux.tl.umap(adata, sketch=300, init_pos=points[:, :2], key_added="small")
-    params = adata.uns["small"]["sc_umapx"]["sketch"]["graph"]["params"]
+    params = adata.uns["small"]["sc_umapx"]["graph"]["params"]
     assert (params["n_neighbors"], params["n_pcs"], params["metric"]) == (8, 6, "cosine")
     assert adata.obs["small_sketch"].sum() == 300
     adata.obsm["X_protein"] = np.where(np.arange(1500)[:, None] % 3, points[:, 5:], np.nan)
-    ux.tl.umap(adata, sketch=300, use_rep=["X_pca", "X_protein"])
+    ux.tl.umap(adata, sketch=300, use=["X_pca", "X_protein"])
     assert purity(adata.obsm["X_umap"], types) > 0.99
 
 
@@ -90,9 +90,8 @@ def test_identical_cells_can_be_sketched():
         ({"sketch": 1}, ValueError, "at least 2"),
         ({"sketch": 0.1}, TypeError, "whole number"),
         ({"sketch": 50, "densmap": True}, ValueError, "densmap"),
-        ({"sketch": 50, "use_rep": "X_scVI"}, KeyError, "X_scVI"),
-        ({"sketch": 50, "key_added": "X_pca"}, ValueError, "key_added"),
-        ({"use_rep": "X_pca"}, ValueError, "pp.neighbors"),
+        ({"sketch": 50, "use": "X_scVI"}, KeyError, "X_scVI"),
+        ({"sketch": 50, "key_added": "X_pca"}, ValueError, "another `out`"),
     ],
 )
 def test_bad_requests_are_refused_and_nothing_is_written(options, error, message):

@@ -175,7 +175,7 @@ def test_samples_without_skew_are_not_mirrored(seed):
 def test_neighbors_key_chooses_the_graph_and_key_added_the_slots():
     adata = neighbored(POINTS)
     adata.obsm["other"], other_types = blobs(seed=1)
-    ux.pp.neighbors(adata, use_rep="other", key_added="graph")
+    ux.pp.neighbors(adata, use="other", key_added="graph")
     ux.tl.umap(adata, neighbors_key="graph", key_added="picture")
     assert purity(adata.obsm["picture"], other_types) == 1
     assert set(adata.obsm) == {"X_pca", "other", "picture"}
@@ -234,13 +234,13 @@ def test_the_key_umap_shows_under_either_name():
         ({"a": 1.0}, ValueError, "both `a` and `b`"),
         ({"a": 1.0, "b": 0.0}, ValueError, "`b`"),
         ({"method": "rapids"}, ValueError, "`method`"),
-        ({"random_state": -1}, ValueError, "`random_state`"),
+        ({"random_state": -1}, ValueError, "`rng`"),
         ({"init_pos": "X_tsne"}, KeyError, "X_tsne.* is missing.*spectral"),
         ({"init_pos": "paga"}, KeyError, "sc.tl.paga"),
         ({"init_pos": np.zeros((5, 2))}, ValueError, r"`init_pos` has shape \(5, 2\)"),
         ({"init_pos": np.full((N_EXACT, 2), np.nan)}, ValueError, "`init_pos` has NaN"),
         ({"neighbors_key": "absent"}, KeyError, "no graph under"),
-        ({"key_added": "X_pca"}, ValueError, "Choose another `key_added`"),
+        ({"key_added": "X_pca"}, ValueError, "Choose another `out`"),
         ({"key_added": ""}, ValueError, "`key_added`"),
     ],
 )

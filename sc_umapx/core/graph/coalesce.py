@@ -1,6 +1,7 @@
 """Intersection and union of fuzzy sets of edges. Memberships are held as costs, -log(membership)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -68,3 +69,16 @@ def reset_local_connectivity(costs: Graph, n_neighbors: int, workers: Workers) -
     lowest: Floats = np.zeros(costs.n_nodes, np.float32)
     lowest[is_linked] = np.minimum.reduceat(costs.weights, costs.indptr[:-1][is_linked])
     return symmetrise(calibrate(costs, lowest, math.log2(n_neighbors), workers), 1.0, workers)
+
+
+def pooled_distances(parts: Sequence[Any], weights: Sequence[float]) -> Any:
+    """Put weighted graphs' distances side by side, each on its own scale; None if one has none."""
+    blocks = []
+    for distances, weight in zip(parts, weights, strict=True):
+        if weight > 0:
+            if distances is None:
+                return None
+            block = sparse.csr_matrix(distances, dtype=np.float64)
+            is_measured = (block.data > 0) & (block.data < np.inf)
+            blocks.append(block * (weight / (block.data[is_measured].mean() if is_measured.any() else 1)))
+    return sparse.hstack(blocks, format="csr")

@@ -129,7 +129,7 @@ def _union(members: list[Member], lists: list[Neighbors], workers: Workers) -> N
         is_repeated = others[:, :-1] == others[:, 1:]
         for column, is_same in enumerate(is_repeated.T):
             either[:, column + 1] += is_same * either[:, column] * (1 - either[:, column + 1])
-        # Costs start at 1, because a distance of 0 would mark a twin.
+        # Costs start at 1, because a distance of 0 would mark a duplicate.
         costs = (1 + cost_of(either)).astype(np.float32)
         costs[:, :-1][is_repeated] = np.inf
         found.indices[at], found.distances[at] = cheapest(others, costs, k)

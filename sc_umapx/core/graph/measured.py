@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Floats, Graph, Ints, aligned_zeros, round_up
+from ..arrays import Array, Floats, Ints, Matrix, aligned_zeros, dense, round_up
 from ..backend.simd import LANES
 from ..backend.workers import Workers
 from ..linalg import point_distances
-from ..neighbors import top_k as known
-from ..neighbors.search import Matrix, Metric, dense_if_cheap
+from ..neighbors import top_k
+from ..neighbors.metric import DENSE_BLOCK_VALUES, Metric
+from ..neighbors.search import dense_if_cheap
 from .space import Measure, Space, coordinate_space, no_projection, sample_of
 
 # Euclidean distances of up to so many dimensions are recovered exactly.
@@ -30,8 +31,10 @@ def metric_space(matrix: Matrix, present: Array, metric: Metric, workers: Worker
     matrix = dense_if_cheap(matrix)
     if metric.is_tuned and not sparse.issparse(matrix):
         return coordinate_space(matrix, present, metric.name, workers)
-    between, cells = _distance_function(metric), matrix[np.flatnonzero(present)]
-    step = max(1, (1 << 20) // matrix.shape[1])
+    cells, step = matrix[np.flatnonzero(present)], max(1, DENSE_BLOCK_VALUES // matrix.shape[1])
+
+    def between(one: Matrix, several: Matrix) -> Array:
+        return metric.pairwise(one, dense(several))[0]
 
     def from_cell(cell: int, values: Matrix) -> Array:
         blocks = range(0, values.shape[0], step)
@@ -50,14 +53,12 @@ def metric_space(matrix: Matrix, present: Array, metric: Metric, workers: Worker
 
 def distance_space(distances: Matrix, present: Array, k: int, workers: Workers) -> Space:
     """Return the space of a full matrix of distances, or of a sparse one of each cell's neighbors."""
-    cells = np.flatnonzero(present)
+    cells, listed = np.flatnonzero(present), top_k.from_matrix(distances, k, workers).indices
     if sparse.issparse(distances):
         from scipy.sparse.csgraph import dijkstra
 
-        listed = known.from_graph(Graph.from_csr(distances), k).indices
         points, pivots = _pivot_points(lambda cell: _capped(dijkstra(distances, False, cells[cell])[cells]))
     else:
-        listed = known.from_blocks(distances.__getitem__, len(present), k, workers).indices
         points, pivots = _pivot_points(lambda cell: _capped(distances[cells[cell], cells]))
     space = Space.fit(distances, present, points, no_projection, max(1, len(pivots) - 1))
     farthest = distances.max(axis=1).toarray().ravel() if sparse.issparse(distances) else None
@@ -84,29 +85,6 @@ def _measured(space: Space, measure: Measure) -> Space:
     return replace(space, measure=measure, scale=float(np.sqrt((apart * apart).mean() / 2)) or 1.0)
 
 
-def _distance_function(metric: Metric) -> Callable[[Matrix, Matrix], Array]:
-    """Return a function for the distances from one row to several."""
-    from scipy.spatial import distance
-
-    function = metric.function if callable(metric.function) else metric.name.replace("manhattan", "cityblock")
-    if isinstance(function, str) and not hasattr(distance, function):
-        from pynndescent.distances import named_distances
-
-        if function not in named_distances:
-            raise ValueError(f"`metric` must be a function or one of {sorted(named_distances)}, not {function!r}.")
-        function = named_distances[function]
-    if function in ("seuclidean", "mahalanobis") and not metric.options:
-        raise ValueError(f"The metric {function!r} needs its variances in `metric_kwds`.")
-
-    def between(one: Matrix, several: Matrix) -> Array:
-        one, several = (rows.toarray() if sparse.issparse(rows) else rows for rows in (one, several))
-        found = distance.cdist(one, several, function, **metric.options)[0]
-        # Ratios such as the cosine are 0 / 0 on empty rows, which are at 0 from their like and 1 from the rest.
-        return np.where(np.isfinite(found), np.maximum(found, 0), (one != several).any(axis=1))
-
-    return between
-
-
 def _capped(distances: Array) -> Array:
     """Put cells that cannot be reached at twice the distance of the farthest that can."""
     is_finite = np.isfinite(distances)
@@ -126,8 +104,8 @@ def _pivot_points(from_cell: Callable[[int], Array], fitted: Pivots | None = Non
             if left[cell := int(left.argmax())] <= EXHAUSTED * squared.max():
                 break
             pivots.append((cell, squared[cell], np.array([*(done[cell] for done in axes), np.sqrt(left[cell])])))
-        cell, reach, place = pivots[axis + 1]
-        along = (squared + reach - np.square(from_cell(cell))) / 2
+        cell, to_first, place = pivots[axis + 1]
+        along = (squared + to_first - np.square(from_cell(cell))) / 2
         for done, coordinate in zip(axes, place, strict=False):
             along -= done * coordinate
         # Distances that are not Euclidean can ask for more than is left.

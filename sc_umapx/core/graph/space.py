@@ -1,16 +1,16 @@
 """One view as points of unit total variance, so that distances in different views can be compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from ..arrays import Array, Floats, Ints, aligned_zeros, round_up
+from ..arrays import Array, Floats, Ints, aligned_zeros, dense, round_up
 from ..backend.simd import LANES
 from ..backend.workers import Workers
+from ..layout.start import Coordinates
 from ..linalg import point_distances
 from ..neighbors.frame import Frame
 
@@ -20,7 +20,7 @@ type Project = Callable[[Any, Workers], Floats]
 type Measure = Callable[[Any, Ints, Any, Ints], Array]
 
 # So many cells give a view's variance to about 1%.
-N_SAMPLED_CELLS = 16_384
+N_VARIANCE_CELLS = 16_384
 # With more categories than this, labels get random codes of this length instead of an axis each.
 MAX_LABEL_AXES = 32
 
@@ -93,18 +93,19 @@ def concatenate(spaces: list[Space], weights: list[float], cells: Ints) -> Float
     return joined
 
 
-def side_by_side(parts: list[tuple[Callable[[Ints], Floats], float]]) -> Callable[[Ints], Floats] | None:
-    """Join weighted functions that give cells' coordinates, each scaled to unit variance among those cells."""
+def side_by_side(parts: Sequence[Coordinates | None], weights: Sequence[float]) -> Coordinates | None:
+    """Join functions that give cells' coordinates, each scaled to unit variance among those cells and weighted."""
+    used = [(part, weight) for part, weight in zip(parts, weights, strict=True) if part and weight > 0]
 
     def coordinates(cells: Ints) -> Floats:
-        blocks = [(part(cells), weight) for part, weight in parts if weight > 0]
+        blocks = [(part(cells), weight) for part, weight in used]
         return np.hstack([block * np.float32(weight / _scale_of(block)) for block, weight in blocks])
 
-    return coordinates if any(weight > 0 for _, weight in parts) else None
+    return coordinates if used else None
 
 
 def _scale_of(points: Floats) -> float:
-    sample = points[sample_of(np.arange(len(points)), N_SAMPLED_CELLS)].astype(np.float64)
+    sample = points[sample_of(np.arange(len(points)), N_VARIANCE_CELLS)].astype(np.float64)
     sample -= sample.mean(axis=0)
     scale = float(np.sqrt((sample * sample).sum(axis=0).sum() / len(sample)))
     # A view may vary only among cells that the sample missed, or not at all.
@@ -119,7 +120,7 @@ def sample_of(cells: Array, size: int) -> Ints:
 
 
 def without_self(nearest: Ints, cells: Ints) -> Ints:
-    """Drop a column from cells' nearest: the cell itself, or if twins crowded it out the farthest."""
+    """Drop a column from cells' nearest: the cell itself, or if duplicates crowded it out the farthest."""
     return np.where(nearest[:, :-1] == cells[:, None], nearest[:, -1:], nearest[:, :-1])
 
 
@@ -129,7 +130,7 @@ def no_projection(values: Any, workers: Workers) -> Floats:
 
 
 def _framed(frame: Frame, values: Any, workers: Workers) -> Floats:
-    return frame.apply(values.toarray() if sparse.issparse(values) else values, workers)
+    return frame.apply(dense(values), workers)
 
 
 def _scaled(project: Project, scale: float, values: Any, workers: Workers) -> Floats:

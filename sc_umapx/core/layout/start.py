@@ -15,7 +15,7 @@ from .scaling import scale_distances, scale_paths
 from .spectral import eigenmaps
 
 type NamedStart = Literal["multilevel", "spectral", "pca", "random"]
-# Gives some cells' coordinates in the data, padded to whole vectors. The cells come in ascending order.
+# Gives some cells' coordinates in the data, padded to whole vectors.
 type Coordinates = Callable[[Ints], Floats]
 
 # A coarse node's coordinates are the mean of about this many of its cells.
@@ -63,6 +63,11 @@ class CoarseGraph:
         if self.points is None:
             return self
         return replace(self, scores=_signed_scores(self.points, self.counts, n_components))
+
+
+def reordered(coordinates: Coordinates | None, rows: Ints) -> Coordinates | None:
+    """Return the coordinates of cells that have the numbers `rows` in `coordinates`."""
+    return coordinates and (lambda cells: coordinates(rows[cells]))
 
 
 def _signed_scores(points: Floats, counts: Array, n_components: int) -> Floats:

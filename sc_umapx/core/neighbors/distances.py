@@ -8,22 +8,20 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Floats, Ints, aligned_zeros
+from ..arrays import Array, Floats, Ints, Matrix, aligned_zeros
 from ..backend import simd
 from ..backend.jit import inline, kernel
-from ..backend.simd import LANES, Vector
+from ..backend.simd import LANES, PANEL, Vector
 from ..backend.workers import Workers
 from ..layout.geometry import TURN, Geometry
-from ..linalg import prefetch_row, squared_distance
+from ..linalg import LOOK_AHEAD, prefetch_row, squared_distance
 from .frame import Frame
-from .search import Matrix, Metric, dense_if_cheap
+from .metric import Metric
+from .search import dense_if_cheap
 
-# Probes are measured from four vectors at a time, one in each lane.
-QUARTERS, PANEL = (0, 1, 2, 3), 4 * LANES
-LOOK_AHEAD = 8
 # Under a slow metric, so few cells have fewer distances than the scores would ask for one by one.
 MAX_TABLE_CELLS = 4096
-# Takes cells, and gives a row of keys for each: one to every probe. Keys grow with distance.
+# Takes cells, and gives a row of keys for each: one to every query. Keys grow with distance.
 type Measure = Callable[[Ints], Floats]
 
 
@@ -33,7 +31,7 @@ class Distances(ABC):
     n_cells: int
 
     @abstractmethod
-    def from_probes(self, probes: Ints) -> Measure:
+    def from_queries(self, queries: Ints) -> Measure:
         """Return a function that measures from exactly PANEL cells. A pair always gets the same key."""
 
     @abstractmethod
@@ -45,15 +43,22 @@ class Distances(ABC):
         return keys
 
 
-def ruler_for(matrix: Matrix, metric: Metric, workers: Workers) -> Distances:
-    """Return the fastest ruler for the rows of `matrix`."""
+def distances_for(matrix: Matrix, metric: Metric, workers: Workers) -> Distances:
+    """Return the fastest way to measure the rows of `matrix`."""
     matrix = dense_if_cheap(matrix)
     if metric.is_tuned and not sparse.issparse(matrix):
         return EuclideanDistances.of(matrix, metric.name, workers)
     precise = matrix.astype(np.float64)
     if matrix.shape[0] <= MAX_TABLE_CELLS:
-        return Table(_all_distances(precise, precise, metric))
-    return Borrowed(precise, metric)
+        return Table(metric.pairwise(precise, precise).astype(np.float32))
+    return Blockwise(precise, metric)
+
+
+def distances_on_map(positions: Array, geometry: Geometry, workers: Workers) -> Distances:
+    """Return the distances in an embedding, in its own space."""
+    if geometry.is_euclidean:
+        return EuclideanDistances.of(positions, "euclidean", workers)
+    return Curved(positions, geometry)
 
 
 @dataclass
@@ -70,13 +75,13 @@ class EuclideanDistances(Distances):
         frame = Frame.fit(matrix, metric, workers)
         return cls(len(matrix), frame, frame.apply(matrix, workers))
 
-    def from_probes(self, probes: Ints) -> Measure:  # noqa: D102
+    def from_queries(self, queries: Ints) -> Measure:  # noqa: D102
         across = aligned_zeros((self.frame.n_features, PANEL))
-        across[:] = self.points[probes, : len(across)].T
+        across[:] = self.points[queries, : len(across)].T
 
         def measure(cells: Ints) -> Floats:
             keys = np.empty((len(cells), PANEL), np.float32)
-            _squared_to_probes(self.points, cells, across, keys)
+            _squared_to_queries(self.points, cells, across, keys)
             return keys
 
         return measure
@@ -91,7 +96,7 @@ class EuclideanDistances(Distances):
 
 
 @kernel
-def _squared_to_probes(points: Floats, cells: Ints, across: Floats, keys: Floats) -> None:
+def _squared_to_queries(points: Floats, cells: Ints, across: Floats, keys: Floats) -> None:
     """Sum squared differences, since the quicker form with dot products would blur close ranks."""
     last = len(cells) - 1
     for i in range(0, last + 1, 4):
@@ -126,13 +131,13 @@ class Curved(Distances):
         self.n_cells, self.points, self.geometry = len(points), points.astype(np.float32), geometry
         self.room = (1 - np.square(self.points, dtype=np.float64).sum(axis=1)).astype(np.float32)
 
-    def from_probes(self, probes: Ints) -> Measure:  # noqa: D102
+    def from_queries(self, queries: Ints) -> Measure:  # noqa: D102
         def measure(cells: Ints) -> Floats:
-            apart = np.ascontiguousarray(self.points[cells].T)[..., None] - self.points[probes].T.copy()[:, None]
+            apart = np.ascontiguousarray(self.points[cells].T)[..., None] - self.points[queries].T.copy()[:, None]
             if self.geometry.name == "torus":
                 apart -= TURN * np.rint(apart / TURN)
             keys = np.square(apart, out=apart).sum(axis=0)
-            return keys if self.geometry.name == "torus" else keys / (self.room[cells, None] * self.room[probes])
+            return keys if self.geometry.name == "torus" else keys / (self.room[cells, None] * self.room[queries])
 
         return measure
 
@@ -143,44 +148,33 @@ class Curved(Distances):
         return np.sqrt(keys) if self.geometry.name == "torus" else 2 * np.arcsinh(np.sqrt(keys))
 
 
-def _all_distances(left: Matrix, right: Matrix, metric: Metric) -> Floats:
-    from sklearn.metrics import pairwise_distances
-
-    function = metric.function if callable(metric.function) else metric.name
-    return np.ascontiguousarray(pairwise_distances(left, right, function, **metric.options), np.float32)
-
-
 class Table(Distances):
     """A full matrix of distances."""
 
     def __init__(self, table: Floats) -> None:
         self.n_cells, self.table = len(table), table
 
-    def from_probes(self, probes: Ints) -> Measure:  # noqa: D102
-        return lambda cells: self.table[cells[:, None], probes]
+    def from_queries(self, queries: Ints) -> Measure:  # noqa: D102
+        return lambda cells: self.table[cells[:, None], queries]
 
     def pairs(self, left: Ints, right: Ints) -> Floats:  # noqa: D102
         return self.table[left, right]
 
 
-class Borrowed(Distances):
-    """Any other metric, and large sparse matrices, by scikit-learn."""
+class Blockwise(Distances):
+    """Any other metric, and large sparse matrices, measured as they are asked for."""
 
     def __init__(self, matrix: Matrix, metric: Metric) -> None:
         self.n_cells, self.matrix, self.metric = matrix.shape[0], matrix, metric
 
     def _between(self, left: Ints, right: Ints) -> Floats:
-        return _all_distances(self.matrix[left], self.matrix[right], self.metric)
+        return np.ascontiguousarray(self.metric.pairwise(self.matrix[left], self.matrix[right]), np.float32)
 
-    def from_probes(self, probes: Ints) -> Measure:  # noqa: D102
-        return lambda cells: self._between(cells, probes)
+    def from_queries(self, queries: Ints) -> Measure:  # noqa: D102
+        return lambda cells: self._between(cells, queries)
 
     def pairs(self, left: Ints, right: Ints) -> Floats:  # noqa: D102
-        if callable(function := self.metric.function):
-            rows, options = self.matrix, self.metric.options
-            return np.array(
-                [function(rows[i], rows[j], **options) for i, j in zip(left, right, strict=True)], np.float32
-            )
-        # Only a few metrics have a form for pairs.
-        blocks = [slice(at, at + PANEL) for at in range(0, len(left), PANEL)]
+        # Libraries measure all pairs of two blocks. Under a Python function, the unwanted ones cost most.
+        step = 1 if callable(self.metric.function) else PANEL
+        blocks = [slice(at, at + step) for at in range(0, len(left), step)]
         return np.concatenate([self._between(left[at], right[at]).diagonal().copy() for at in blocks])

@@ -16,7 +16,7 @@ TOP_EXPONENT = 40
 # A column is centred only if its offset is this many times its spread; then subtracting is exact.
 OFFSET_RATIO = 16
 N_SAMPLED_ROWS = 255
-BLOCK_VALUES = 1 << 17
+VALUES_PER_FRAME_TASK = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Frame:
 
 
 def _block_rows(matrix: Array) -> int:
-    return max(1, BLOCK_VALUES // matrix.shape[1])
+    return max(1, VALUES_PER_FRAME_TASK // matrix.shape[1])
 
 
 def _directions(rows: Array, metric: str) -> Array:

@@ -1,30 +1,23 @@
 """Choose the search that suits a matrix and its metric."""
 
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
 
-import numba
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Floats, Graph, Neighbors
+from ..arrays import Array, Floats, Graph, Matrix, Neighbors
 from ..backend.workers import Workers
-from . import sparse_search
-from . import top_k as rows
+from . import sparse_search, top_k
 from .frame import METRICS, Frame
 from .ivf import index
 from .ivf.index import InvertedFile
 from .ivf.kmeans import squared_distances
+from .metric import Metric
 
-type Matrix = Any  # a 2-D array or a scipy CSR matrix
-
-ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "taxicab": "manhattan"}
 # Sparse input of up to so many values, or so few columns, is faster as a dense matrix.
 MAX_DENSE_VALUES, MAX_DENSE_COLUMNS = 1 << 26, 256
 # Below this many cells scanpy is exact under any metric.
-MAX_EXACT_CELLS = 4096
+MAX_BRUTE_FORCE_CELLS = 4096
 # Comparing all pairs of sparse rows is ten times faster than NN-descent at 20,000 cells, so level about here.
 MAX_EXACT_SPARSE_CELLS = 200_000
 # With fewer values than this share, it is also faster than an exact search of dense rows.
@@ -35,26 +28,6 @@ MAX_INDEXED_K = 2000
 N_DESCENT_THREADS = 1
 # numba's own thread pool, which pynndescent uses, aborts under two callers at once.
 _DESCENT_LOCK = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A distance, by name or as a function of two rows, and its options."""
-
-    function: str | Callable[..., float] = "euclidean"
-    options: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        """The usual name."""
-        if isinstance(self.function, str):
-            return ALIASES.get(self.function, self.function)
-        return f"callable {getattr(self.function, '__name__', type(self.function).__name__)}"
-
-    @property
-    def is_tuned(self) -> bool:
-        """Whether our own index searches by it."""
-        return self.name in METRICS and not self.options
 
 
 def nearest_neighbors(
@@ -68,20 +41,15 @@ def nearest_neighbors(
         if k > MAX_INDEXED_K:
             return _by_sorting(matrix, metric, k, workers)
         return InvertedFile.build(matrix, metric.name, k, workers, exact=exact).neighbors(workers)
-    from sklearn.metrics import pairwise_distances
-
-    if exact or (n_cells < MAX_EXACT_CELLS and _suits_brute_force(matrix, metric)):
+    if exact or (n_cells < MAX_BRUTE_FORCE_CELLS and _suits_brute_force(metric)):
         precise = matrix.astype(np.float64)
-        function = metric.function if callable(metric.function) else metric.name
-        return rows.from_blocks(
-            lambda at: pairwise_distances(precise[at], precise, function, **metric.options), n_cells, k, workers
-        )
+        return top_k.from_blocks(lambda at: metric.pairwise(precise[at], precise), (n_cells, n_cells), k, workers)
     return nn_descent(matrix, metric, k, seed)
 
 
 def _suits_sparse_search(matrix: Matrix, metric: Metric, *, exact: bool) -> bool:
     n_cells, n_features = matrix.shape
-    if not (metric.is_tuned and metric.name in sparse_search.METRICS and n_features > MAX_DENSE_COLUMNS):
+    if not (metric.is_tuned and metric.name in sparse_search.SEARCHED_METRICS and n_features > MAX_DENSE_COLUMNS):
         return False
     if _stays_sparse(matrix):
         return exact or n_cells <= MAX_EXACT_SPARSE_CELLS
@@ -95,8 +63,8 @@ def _suits_sparse_search(matrix: Matrix, metric: Metric, *, exact: bool) -> bool
 def _by_sorting(matrix: Array, metric: Metric, k: int, workers: Workers) -> Neighbors:
     frame = Frame.fit(matrix, metric.name, workers)
     points, cells = frame.apply(matrix, workers), np.arange(len(matrix), dtype=np.int32)
-    return rows.from_blocks(
-        lambda at: frame.distances(squared_distances(points, cells[at])), len(cells), k, workers
+    return top_k.from_blocks(
+        lambda at: frame.distances(squared_distances(points, cells[at])), (len(cells), len(cells)), k, workers
     )
 
 
@@ -125,32 +93,26 @@ def _stays_sparse(matrix: Matrix) -> bool:
     )
 
 
-def _suits_brute_force(matrix: Matrix, metric: Metric) -> bool:
-    from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
+def _suits_brute_force(metric: Metric) -> bool:
+    from sklearn.neighbors import VALID_METRICS
 
-    names = VALID_METRICS_SPARSE if sparse.issparse(matrix) else VALID_METRICS
-    return callable(metric.function) or metric.name in names["brute"]
+    return callable(metric.function) or metric.name in VALID_METRICS["brute"]
 
 
 def nn_descent(matrix: Matrix, metric: Metric, k: int, seed: int) -> Neighbors:
     """Return approximate neighbors by pynndescent."""
     from pynndescent import NNDescent
-    from pynndescent.distances import named_distances
 
-    if isinstance(metric.function, str) and metric.name not in named_distances:
-        raise ValueError(f"`metric` must be a function or one of {sorted(named_distances)}, not {metric.name!r}.")
-    function = metric.function if callable(metric.function) else metric.name
-    if callable(function) and not numba.extending.is_jitted(function):
-        function = numba.njit(function)
+    function = metric.compiled()
     # pynndescent sorts and normalises its input in place, so it gets a copy.
     with _DESCENT_LOCK:
         indices, distances = NNDescent(
             matrix.astype(np.float32, order="C") if isinstance(matrix, np.ndarray) else matrix.astype(np.float32),
-            metric=function,
+            metric=function if callable(metric.function) else metric.name,
             metric_kwds=dict(metric.options),
             n_neighbors=k + 1,
             random_state=seed % 2**32,
             n_jobs=N_DESCENT_THREADS,
         ).neighbor_graph
     indptr: Array = np.arange(len(indices) + 1) * indices.shape[1]
-    return rows.from_graph(Graph(indptr, indices.ravel(), distances.ravel()), k)
+    return top_k.from_graph(Graph(indptr, indices.ravel(), distances.ravel()), k)

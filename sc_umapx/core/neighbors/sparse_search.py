@@ -13,9 +13,9 @@ from ..backend.simd import LANES
 from ..backend.workers import Workers
 from ..graph.fuzzy import as_graph
 from ..linalg import TILE
-from . import top_k as rows
+from . import top_k
 
-METRICS = ("euclidean", "cosine")
+SEARCHED_METRICS = ("euclidean", "cosine")
 VALUES_PER_TASK = 1 << 22
 
 
@@ -31,7 +31,7 @@ def neighbors(matrix: Any, metric: str, k: int, workers: Workers) -> Neighbors:
         _add_products(cells, norms, queries, products)
         return np.add(products.T[: block.shape[0]], norms[at, None], order="C")
 
-    found = as_graph(rows.from_blocks(squared_distances, cells.n_nodes, k, workers, TILE))
+    found = as_graph(top_k.from_blocks(squared_distances, (cells.n_nodes, cells.n_nodes), k, workers, step=TILE))
     # Dot products cancel, so the winners are measured again by their differences.
     sources, step = found.sources, max(1, VALUES_PER_TASK * cells.n_nodes // max(points.nnz, cells.n_nodes))
 
@@ -43,7 +43,7 @@ def neighbors(matrix: Any, metric: str, k: int, workers: Workers) -> Neighbors:
         )
 
     workers.map(measure, -(-len(sources) // step))
-    return rows.from_graph(found, k)
+    return top_k.from_graph(found, k)
 
 
 def _framed(matrix: Any, metric: str) -> tuple[Any, int]:

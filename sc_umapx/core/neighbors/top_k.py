@@ -1,43 +1,55 @@
-"""Neighbors out of distances that something else computed."""
+"""The exact nearest, out of distances that something else computed."""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
-from ..arrays import Array, Floats, Graph, Ints, Neighbors, offsets
+from ..arrays import Array, Floats, Graph, Ints, Matrix, Neighbors, offsets
 from ..backend.workers import Workers
 
-BLOCK_VALUES = 1 << 20
+DISTANCES_PER_BLOCK = 1 << 20
 NO_NEIGHBOR = np.uint64(0x7F800000_FFFFFFFF)  # distance inf, index -1
 
 
+def from_matrix(distances: Matrix, k: int, workers: Workers) -> Neighbors:
+    """Return up to `k` nearest other cells by a full matrix of distances, or by a sparse one's stored entries."""
+    if sparse.issparse(distances):
+        return from_graph(Graph.from_csr(distances), k)
+    return from_blocks(distances.__getitem__, distances.shape, k, workers)
+
+
 def from_blocks(
-    block_of: Callable[[slice], Array], n_cells: int, k: int, workers: Workers, step: int | None = None
+    block_of: Callable[[slice], Array],
+    shape: tuple[int, int],
+    k: int,
+    workers: Workers,
+    *,
+    step: int | None = None,
+    are_new: bool = False,
 ) -> Neighbors:
-    """Return the `k` nearest by a full matrix of distances, which `block_of` gives `step` rows at a time."""
-    step, columns = step or max(1, BLOCK_VALUES // n_cells), np.arange(n_cells)
+    """Return the `k` nearest by a matrix that `block_of` gives `step` rows at a time.
+
+    Unless the rows `are_new` cells, none is its own neighbor.
+    """
+    step, last = step or max(1, DISTANCES_PER_BLOCK // shape[1]), min(k - are_new, shape[1] - 1)
 
     def nearest(block: int) -> Array:
-        rows = slice(block * step, (block + 1) * step)
-        pairs = _pack(block_of(rows), columns)
-        pairs[np.arange(len(pairs)), columns[rows]] = NO_NEIGHBOR
-        return np.sort(np.partition(pairs, k - 1, axis=1)[:, :k], axis=1)
+        distances = np.maximum(block_of(slice(block * step, (block + 1) * step)), 0, dtype=np.float32)
+        rows, columns = np.nonzero(~(distances > np.partition(distances, last, axis=1)[:, [last]]))
+        is_other = are_new | (columns != rows + block * step)
+        rows, columns = rows[is_other], columns[is_other]
+        return _smallest(rows, _pack(distances[rows, columns], columns), len(distances), k)
 
-    return _unpack(np.concatenate(workers.map(nearest, -(-n_cells // step), "neighbors")))
+    return _unpack(np.concatenate(workers.map(nearest, -(-shape[0] // step), None if are_new else "neighbors")))
 
 
 def from_graph(distances: Graph, k: int) -> Neighbors:
     """Return up to `k` nearest of each row's stored entries, whatever their order, and never itself."""
-    sources = distances.sources
-    is_other = (distances.indices != sources) & (distances.indices >= 0)
-    sources, pairs = sources[is_other], _pack(distances.weights[is_other], distances.indices[is_other])
-    lengths = np.bincount(sources, minlength=distances.n_nodes)
-    starts, nearest = offsets(lengths), np.full((distances.n_nodes, k), NO_NEIGHBOR)
-    # Rows of one length sort as a block, which is far quicker than one sort of everything.
-    for length in np.unique(lengths):
-        rows = np.flatnonzero(lengths == length)
-        nearest[rows, :length] = np.sort(pairs[starts[rows, None] + np.arange(length)], axis=1)[:, :k]
-    return _unpack(nearest)
+    rows = distances.sources
+    is_other = (distances.indices != rows) & (distances.indices >= 0)
+    pairs = _pack(distances.weights[is_other], distances.indices[is_other])
+    return _unpack(_smallest(rows[is_other], pairs, distances.n_nodes, k))
 
 
 def cheapest(others: Ints, costs: Floats, k: int) -> tuple[Ints, Floats]:
@@ -46,6 +58,17 @@ def cheapest(others: Ints, costs: Floats, k: int) -> tuple[Ints, Floats]:
     pairs.sort(axis=1)
     order = pairs[:, :k].astype(np.uint32) + np.arange(0, costs.size, costs.shape[1])[:, None]
     return others.take(order), costs.take(order)
+
+
+def _smallest(rows: Array, pairs: Array, n_rows: int, k: int) -> Array:
+    """Return each row's `k` smallest `pairs` in order. `rows` ascend."""
+    lengths = np.bincount(rows, minlength=n_rows)
+    starts, nearest = offsets(lengths), np.full((n_rows, k), NO_NEIGHBOR)
+    # Rows of one length sort as a block, which is far quicker than one sort of everything.
+    for length in np.unique(lengths):
+        alike = np.flatnonzero(lengths == length)
+        nearest[alike, :length] = np.sort(pairs[starts[alike, None] + np.arange(length)], axis=1)[:, :k]
+    return nearest
 
 
 def _pack(distances: Array, indices: Array) -> Array:

@@ -6,7 +6,7 @@ from ..arrays import Array, Floats, Graph, Ints, stable_order
 from ..backend.simd import PANEL
 from ..backend.workers import Workers
 from ..neighbors.distances import Distances
-from .estimate import MAX_EXACT_CELLS, pearson, sample_cells
+from .estimate import MAX_FULLY_SCORED_CELLS, pearson, sample_cells
 from .loss import ROWS_PER_TASK, edges_of
 from .ranks import rank_cells
 
@@ -24,7 +24,7 @@ def reliability(graph: Graph, embedding: Distances, seed: int, workers: Workers)
     n_cells, degrees = graph.n_nodes, np.diff(graph.indptr)
     tasks = workers.map(lambda task: _median_neighbors(graph, embedding, task), -(-n_cells // ROWS_PER_TASK))
     cells = np.flatnonzero(degrees).astype(np.int32)
-    among = sample_cells(n_cells, n_cells if n_cells <= MAX_EXACT_CELLS else N_RANKED_CELLS, seed)
+    among = sample_cells(n_cells, n_cells if n_cells <= MAX_FULLY_SCORED_CELLS else N_RANKED_CELLS, seed)
     medians = np.concatenate(tasks)[:, None]
     counts = rank_cells(embedding, cells, workers, targets=medians, among=among, count_ties=True).n_nearer[:, 0]
     # Half of a cell's neighbors lie within the median distance, and do not count against it.
@@ -49,7 +49,7 @@ def agreement(one: Distances, other: Distances, seed: int, workers: Workers) -> 
 
     def to_landmarks(side: Distances, cells: Ints) -> Floats:
         panels = cells.reshape(-1, PANEL)
-        return np.hstack([side.distances(side.from_probes(panel)(landmarks)) for panel in panels])
+        return np.hstack([side.distances(side.from_queries(panel)(landmarks)) for panel in panels])
 
     def of_panels(start: int, stop: int) -> Array:
         queries = np.minimum(np.arange(start * PANEL, stop * PANEL, dtype=np.int32), one.n_cells - 1)

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array, Ints
 
 # Up to this many cells, all are compared with all in a second or two.
-MAX_EXACT_CELLS = 20_000
+MAX_FULLY_SCORED_CELLS = 20_000
 # A correlation's standard error comes from its spread over this many parts of the sample.
 N_ERROR_BATCHES = 32
 

@@ -43,7 +43,7 @@ def cross_entropy(
 
     def to_later_cells(panel: int) -> float:
         cells = np.arange(panel * PANEL, n_cells, dtype=np.int32)
-        costs = repulsion(embedding.distances(embedding.from_probes(np.resize(cells, PANEL))(cells)))
+        costs = repulsion(embedding.distances(embedding.from_queries(np.resize(cells, PANEL))(cells)))
         return float(np.tril(costs[:PANEL], -1).sum() + costs[PANEL:].sum())
 
     def of_random_pairs(batch: int) -> float:

@@ -43,7 +43,7 @@ def rank_cells(
     def rank_panel(panel: int) -> tuple[Array, Array, Array]:
         rows = np.minimum(panel * PANEL + lanes, len(queries) - 1)
         own = queries[rows]
-        measure = distances.from_probes(own)
+        measure = distances.from_queries(own)
         thresholds = np.empty((wanted.shape[1], PANEL), np.float32)
         for column, threshold in zip(wanted[rows].T, thresholds, strict=True):
             threshold[:] = measure(np.ascontiguousarray(column)).diagonal()

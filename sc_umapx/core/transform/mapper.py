@@ -1,34 +1,34 @@
 """Mapping, top to bottom: search, weigh, place, vote, rank."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Graph, Ints, Neighbors
+from ..arrays import Array, Floats, Graph, Ints, Neighbors, has_values
 from ..backend.workers import Workers
 from ..graph.fuzzy import Calibration, memberships
+from ..graph.space import sample_of
 from ..layout.edges import MAX_DEGREE
+from ..views import View
 from .labels import Annotation
 from .novelty import Novelty
 from .place import Placer
 from .residuals import N_AROUND, Residuals
-from .search import Search, Views
+from .search import Matrices, Search
 
-# Labels listen to so many neighbors, whatever the graph's `n_neighbors`.
+# So many neighbors vote on a label, whatever the graph's `n_neighbors`.
 N_VOTERS = 15
-# A neighbor's say, in a label or a place, is its membership plus this. Memberships alone leave the
+# A neighbor's weight, in a label or a place, is its membership plus this. Memberships alone leave the
 # nearest few to decide.
-BASE_SAY = 0.25
+BASE_WEIGHT = 0.25
 # The reference cells that calibrate novelty; they resolve ranks to 1 in so many.
 N_CALIBRATION_CELLS = 2048
 # Cells whose edges stay in the cache through all epochs.
 BATCH = 4096
-
-
-class OutOfReachError(ValueError):
-    """A cell's distances to the reference are not finite."""
+# Takes a view's number and reference cells to the values that these would have had as new cells, if other.
+type AsNew = Callable[[int, Ints], Floats | None]
 
 
 class Mapped(NamedTuple):
@@ -36,18 +36,20 @@ class Mapped(NamedTuple):
 
     positions: Floats
     novelty: Floats
+    nearest: Ints  # in the reference
     annotations: list[Array]
 
     @classmethod
     def joined(cls, parts: Sequence[Mapped]) -> Mapped:
         """Return consecutive blocks as one."""
-        columns = zip(*([part.positions, part.novelty, *part.annotations] for part in parts), strict=True)
-        positions, novelty, *annotations = map(np.concatenate, columns)
-        return cls(positions, novelty, annotations)
+        columns = zip(*([*part[:3], *part.annotations] for part in parts), strict=True)
+        positions, novelty, nearest, *annotations = map(np.concatenate, columns)
+        return cls(positions, novelty, nearest, annotations)
 
     def take(self, rows: Array) -> Mapped:
         """Return some cells' results."""
-        return Mapped(self.positions[rows], self.novelty[rows], [column[rows] for column in self.annotations])
+        annotations = [column[rows] for column in self.annotations]
+        return Mapped(self.positions[rows], self.novelty[rows], self.nearest[rows], annotations)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Target:
 
     @property
     def n_sure(self) -> int:
-        """How many neighbors have a say, and one more, since a reference cell finds itself."""
+        """How many neighbors pull or vote, and one more, since a reference cell finds itself."""
         return max(self.n_edges, N_VOTERS) + 1
 
     def n_to_find(self, n_cells: int) -> int:
@@ -75,27 +77,36 @@ class Target:
 
     def settle(self, found: Neighbors) -> tuple[Floats, list[Array]]:
         """Return positions, and each annotation's values and their confidence."""
-        edges = votes = _says(found, self.n_edges, self.calibration)
+        edges = votes = _weights(found, self.n_edges, self.calibration)
         if (self.n_edges, self.calibration) != (N_VOTERS, Calibration()):
-            votes = _says(found, N_VOTERS, Calibration())
-        voters, says = votes.indices.reshape(votes.n_nodes, -1), votes.weights.reshape(votes.n_nodes, -1)
-        shares = says / says.sum(axis=1, keepdims=True)
+            votes = _weights(found, N_VOTERS, Calibration())
+        voters, weights = votes.indices.reshape(votes.n_nodes, -1), votes.weights.reshape(votes.n_nodes, -1)
+        shares = weights / weights.sum(axis=1, keepdims=True)
         columns = [column for annotation in self.annotations for column in annotation.transfer(voters, shares)]
         return self.placer.place(edges), columns
 
-    def nobody(self) -> Mapped:
-        """Return the results of no cells, with the shapes and types of any other."""
-        one = Neighbors(np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32))
-        positions, annotations = self.settle(one)
-        return Mapped(positions, one.distances[0], annotations).take(np.arange(0))
-
 
 class Sample(NamedTuple):
-    """Reference cells, their values, and where that differs, the values that they would have as new cells."""
+    """Reference cells, their values and, where that differs, the values that they would have as new cells."""
 
     cells: Ints
-    views: Views
-    unseen: Views | None = None
+    stored: Matrices
+    as_new: Matrices = ()
+
+    @classmethod
+    def of(cls, views: Sequence[View], given: Sequence[int], as_new: AsNew | None) -> Self:
+        """Choose the cells that calibrate novelty. The choice does not depend on which views are `given`."""
+        is_complete = np.logical_and.reduce([view.present for view in views if view.kind == "coordinates"])
+        cells = sample_of(np.arange(len(is_complete)), N_CALIBRATION_CELLS)
+        if not is_complete.all():
+            cells = np.union1d(cells, sample_of(np.flatnonzero(is_complete), N_CALIBRATION_CELLS))
+        stored = [views[number].values[cells] for number in given]
+        others, differs = list(stored), False
+        for at, (number, values) in enumerate(zip(given, stored, strict=True)):
+            if as_new and (scores := as_new(number, cells[rows := has_values(values)])) is not None:
+                others[at], differs = values.copy(), True
+                others[at][rows] = scores[:, : values.shape[1]]
+        return cls(cells, stored, others if differs else ())
 
 
 @dataclass(frozen=True)
@@ -110,45 +121,47 @@ class Mapper:
     def build(cls, search: Search, target: Target, sample: Sample, workers: Workers) -> Self:
         """Calibrate novelty on `sample`."""
 
-        def misfit(views: Views) -> Residuals:
-            others = _without(_complete(search.nearest(views, workers)), sample.cells)
-            return search.assess(views, others)[0]
+        def residuals(matrices: Matrices) -> Residuals:
+            others = _without(_complete(search.nearest(matrices, workers)), sample.cells)
+            return search.assess(matrices, others)[0]
 
-        novelty = Novelty.calibrated(misfit(sample.views))
-        return cls(search, target, novelty if sample.unseen is None else novelty.against(misfit(sample.unseen)))
+        novelty = Novelty.calibrated(residuals(sample.stored))
+        return cls(search, target, novelty.against(residuals(sample.as_new)) if sample.as_new else novelty)
 
-    def map(self, views: Views, workers: Workers) -> Mapped:
+    def map(self, matrices: Matrices, workers: Workers) -> Mapped:
         """Map a block of at least one cell."""
-        found = _complete(self.search.nearest(views, workers))
+        found = _complete(self.search.nearest(matrices, workers))
 
         def finish(batch: int) -> Mapped:
             rows = slice(batch * BATCH, (batch + 1) * BATCH)
             return self._finish(
-                [view[rows] for view in views], Neighbors(found.indices[rows], found.distances[rows])
+                [matrix[rows] for matrix in matrices], Neighbors(found.indices[rows], found.distances[rows])
             )
 
         return Mapped.joined(workers.map(finish, -(-len(found.indices) // BATCH)))
 
-    def _finish(self, views: Views, found: Neighbors) -> Mapped:
-        misfit, found = self.search.assess(views, found)
-        positions, annotations = self.target.settle(_complete(found))
-        return Mapped(positions, self.novelty.rank(misfit), annotations)
+    def _finish(self, matrices: Matrices, found: Neighbors) -> Mapped:
+        residuals, ranked = self.search.assess(matrices, found)
+        positions, annotations = self.target.settle(_complete(ranked))
+        return Mapped(positions, self.novelty.rank(residuals), found.indices[:, 0], annotations)
 
 
-def _says(found: Neighbors, k: int, calibration: Calibration) -> Graph:
-    first = Neighbors(np.ascontiguousarray(found.indices[:, :k]), np.ascontiguousarray(found.distances[:, :k]))
-    graph = memberships(first, calibration, Workers())
-    return graph._replace(weights=graph.weights + np.float32(BASE_SAY))
+def _weights(found: Neighbors, k: int, calibration: Calibration) -> Graph:
+    graph = memberships(found.first(k), calibration, Workers())
+    return graph._replace(weights=graph.weights + np.float32(BASE_WEIGHT))
 
 
 def _complete(found: Neighbors) -> Neighbors:
     if (found.indices < 0).any() or not np.isfinite(found.distances).all():
-        raise OutOfReachError
+        raise ValueError(
+            "Some new cells have no finite distance to the reference's. "
+            "Put both on the same scale, or remove those cells."
+        )
     return found
 
 
 def _without(found: Neighbors, cells: Array) -> Neighbors:
-    """Drop each cell from its own neighbors, or the farthest where twins have crowded it out."""
+    """Drop each cell from its own neighbors, or the farthest where duplicates have crowded it out."""
     is_dropped = found.indices == cells[:, None]
     is_dropped[:, -1] |= ~is_dropped.any(axis=1)
     return Neighbors(*(values[~is_dropped].reshape(len(cells), -1) for values in (found.indices, found.distances)))

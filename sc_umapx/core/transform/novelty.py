@@ -62,7 +62,7 @@ class Novelty:
         """Return each offset's squared length, and the concentration of its squared differences."""
         whitened = residuals.offsets if self.whitening is None else matmul(residuals.offsets, self.whitening)
         factors = np.empty((2, len(whitened)))
-        _sum_squares(whitened, residuals.ways, self.precision, factors)
+        _sum_squares(whitened, residuals.squares, self.precision, factors)
         return factors
 
     def rank(self, residuals: Residuals) -> Floats:

@@ -36,8 +36,8 @@ class Placer:
     pools: list[Floats]
 
     @classmethod
-    def on(cls, stored: Array, options: LayoutOptions, geometry: Geometry, *, is_dense: bool = False) -> Self:
-        """Prepare to place cells on a map that was laid out under `options`, by densMAP if `is_dense`."""
+    def on(cls, stored: Array, options: LayoutOptions, geometry: Geometry) -> Self:
+        """Prepare to place cells on a map that was laid out under `options`."""
         space = None
         if geometry.name == "euclidean":
             positions = np.ascontiguousarray(stored / np.float32(options.unit), np.float32)
@@ -46,7 +46,7 @@ class Placer:
             positions = space.from_stored(stored)
         rng, epochs, pools = np.random.default_rng(0), [], []
         # UMAP's main forces would undo densMAP's densities.
-        for phase in _phases(options, len(positions))[-1 if is_dense else 0 :]:
+        for phase in _phases(options, len(positions))[-1 if options.rewards_density else 0 :]:
             for number in range(phase.n_epochs):
                 epochs.append(Epoch.of(phase, number, 0))
                 # With a pool of exactly this size, a cell's negative samples do not depend on its row.

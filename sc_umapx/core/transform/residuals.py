@@ -30,7 +30,7 @@ class Residuals(NamedTuple):
     """
 
     offsets: Floats
-    ways: Floats
+    squares: Floats
     n_features: int
 
     @classmethod
@@ -72,7 +72,7 @@ def _measure_rows(
                 delta = here - simd.load(points, (neighbors[row, at], column))
                 offset, squares = offset + delta, simd.fma(delta * share, delta, squares)
             simd.store(residuals.offsets, (row, column), offset * share)
-            simd.store(residuals.ways, (row, column), squares)
+            simd.store(residuals.squares, (row, column), squares)
             simd.store(beyond, (0, column), simd.fma(offset, share * OVERSHOOT, here))
         for at in range(k):
             prefetch_row(points, neighbors[min(row + 1, len(queries) - 1), at])

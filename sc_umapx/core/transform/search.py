@@ -7,24 +7,25 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Graph, Neighbors, offsets
+from ..arrays import Matrix, Neighbors, dense
 from ..backend.workers import Workers
-from ..neighbors import top_k as rows
+from ..neighbors import top_k
 from ..neighbors.ivf.index import InvertedFile
-from ..neighbors.search import Matrix, Metric, dense_if_cheap
+from ..neighbors.metric import Metric
+from ..neighbors.search import dense_if_cheap
 from .residuals import N_AROUND, Residuals, measure
 
 # The same cells in each of the views that are searched.
-type Views = Sequence[Matrix]
+type Matrices = Sequence[Matrix]
 
 
 class Search(Protocol):
     """A reference that is ready for queries."""
 
-    def nearest(self, views: Views, workers: Workers) -> Neighbors:
+    def nearest(self, matrices: Matrices, workers: Workers) -> Neighbors:
         """Return each row's nearest reference cells."""
 
-    def assess(self, views: Views, found: Neighbors) -> tuple[Residuals, Neighbors]:
+    def assess(self, matrices: Matrices, found: Neighbors) -> tuple[Residuals, Neighbors]:
         """Return how badly each row fits among its first N_AROUND, and all ranked so that hubs gain nothing."""
 
 
@@ -36,27 +37,22 @@ def search_of(matrix: Matrix, metric: Metric, k: int, n_sure: int, workers: Work
     return BruteForce(matrix.astype(np.float64), metric, k)
 
 
-def dense(matrix: Matrix) -> Array:
-    """Return a matrix as an array."""
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
 @dataclass(frozen=True)
 class Indexed:
     """One view under a metric of our own index."""
 
     index: InvertedFile
 
-    def nearest(self, views: Views, workers: Workers) -> Neighbors:
+    def nearest(self, matrices: Matrices, workers: Workers) -> Neighbors:
         """Return each row's nearest reference cells."""
-        return self.index.query(dense(views[0]), workers)
+        return self.index.query(dense(matrices[0]), workers)
 
-    def assess(self, views: Views, found: Neighbors) -> tuple[Residuals, Neighbors]:
-        """Return each row's misfit, and its neighbors as seen from beyond it."""
+    def assess(self, matrices: Matrices, found: Neighbors) -> tuple[Residuals, Neighbors]:
+        """Return each row's residuals, and its neighbors re-ranked."""
         frame = self.index.frame
-        queries = frame.apply(dense(views[0]), Workers())
-        misfit, ranked = measure(queries, self.index.points, found.indices, frame.n_features)
-        return misfit, Neighbors(ranked.indices, frame.distances(ranked.distances))
+        queries = frame.apply(dense(matrices[0]), Workers())
+        residuals, ranked = measure(queries, self.index.points, found.indices, frame.n_features)
+        return residuals, Neighbors(ranked.indices, frame.distances(ranked.distances))
 
 
 @dataclass(frozen=True)
@@ -67,35 +63,14 @@ class BruteForce:
     metric: Metric
     k: int
 
-    def nearest(self, views: Views, workers: Workers) -> Neighbors:
+    def nearest(self, matrices: Matrices, workers: Workers) -> Neighbors:
         """Return each row's nearest reference cells."""
-        step = max(1, rows.BLOCK_VALUES // self.matrix.shape[0])
-        parts = workers.map(
-            lambda i: self._nearest(views[0][i * step : (i + 1) * step]), -(-views[0].shape[0] // step)
+        queries, shape = matrices[0], (matrices[0].shape[0], self.matrix.shape[0])
+        return top_k.from_blocks(
+            lambda at: self.metric.pairwise(queries[at], self.matrix), shape, self.k, workers, are_new=True
         )
-        return Neighbors(np.concatenate([p.indices for p in parts]), np.concatenate([p.distances for p in parts]))
 
-    def _nearest(self, queries: Matrix) -> Neighbors:
-        from scipy.spatial.distance import cdist
-        from sklearn.metrics import pairwise_distances
-
-        function = self.metric.function if callable(self.metric.function) else self.metric.name
-        if sparse.issparse(self.matrix):
-            queries = sparse.csr_matrix(queries, dtype=np.float64)
-            distances = pairwise_distances(queries, self.matrix, function, **self.metric.options)
-        else:  # unlike sklearn, scipy never calls BLAS, whose rounding depends on the other rows
-            function = "cityblock" if function == "manhattan" else function
-            distances = cdist(dense(queries), self.matrix, function, **self.metric.options)
-        is_near = distances <= np.partition(distances, self.k - 1, axis=1)[:, [self.k - 1]]
-        # Shifted, so that no reference cell is taken for the query with the same row number.
-        shift = len(distances)
-        near = Graph(
-            offsets(is_near.sum(axis=1)), np.nonzero(is_near)[1].astype(np.int32) + shift, distances[is_near]
-        )
-        found = rows.from_graph(near, self.k)
-        return Neighbors(np.maximum(found.indices - shift, -1), found.distances)
-
-    def assess(self, views: Views, found: Neighbors) -> tuple[Residuals, Neighbors]:
+    def assess(self, matrices: Matrices, found: Neighbors) -> tuple[Residuals, Neighbors]:
         """Take the mean distance and keep the ranks, since an offset means nothing under such a metric."""
         mean = found.distances[:, :N_AROUND].mean(axis=1, keepdims=True)
         return Residuals.padded(mean, np.ones_like(mean)), found

@@ -9,14 +9,14 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, stable_order
+from ..arrays import Array, Floats, Ints, dense, stable_order
 from ..backend.workers import Workers
 from ..linalg import matmul, orthonormal, principal_scores
 from ..neighbors.frame import METRICS, Frame
 from ..neighbors.ivf.kmeans import nearest_centre, partition
-from .search import Views, dense
+from .search import Matrices
 
-N_PILOTS = 32_768
+N_TRAINING_CELLS = 32_768
 # One centre per this many cells of the sketch: a type that has its own is well represented without help.
 CELLS_PER_CENTRE, MIN_CENTRES, MAX_CENTRES = 100, 32, 256
 # k-means may drift to a few remote cells. A centre with less than this share of the usual number is dropped.
@@ -67,7 +67,7 @@ def _squared_distances(points: Floats, frame: Frame, centres: Floats, axes: Arra
     return np.stack([*(leading[:, :n].sum(axis=1) for n in LEADING_AXES), np.square(offsets).sum(axis=1)])
 
 
-def tails(models: list[OutlierScore], views: Views, workers: Workers) -> Floats:
+def tails(models: list[OutlierScore], views: Matrices, workers: Workers) -> Floats:
     """Return each cell's smallest tail in any view. A row of NaN is a cell that lacks the view."""
 
     def of_range(start: int, stop: int) -> Floats:

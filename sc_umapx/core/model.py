@@ -1,0 +1,133 @@
+"""UMAP on arrays, top to bottom.
+
+`fit` finds each cell's neighbors in one view or several, turns their distances into a fuzzy graph,
+and lays that out. `Model.transform` takes new cells through the same stages on a map that stays put.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from scipy import sparse
+
+from .arrays import Array, Floats, Graph, Ints, Matrix, Neighbors
+from .backend.workers import Workers
+from .graph.fuzzy import Calibration, as_graph, fuzzy_graph
+from .layout.density import log_radii
+from .layout.embed import lay_out
+from .layout.geometry import Geometry
+from .layout.options import LayoutOptions
+from .layout.start import Coordinates, NamedStart, reordered
+from .transform.joint import JointMapper
+from .transform.labels import Annotation
+from .transform.mapper import AsNew, Mapped, Mapper, Sample, Target
+from .transform.place import Placer
+from .transform.search import search_of
+from .views import Views
+
+NO_EDGES = Graph.from_csr(sparse.csr_matrix((0, 0)))
+
+
+def fit(
+    views: Views, options: LayoutOptions, seed: int, workers: Workers, start: NamedStart | Array = "multilevel"
+) -> Model:
+    """Embed the cells."""
+    graph = build_graph(views, workers)
+    layout = embed(graph, options, seed, workers, start)
+    return Model(views, layout, graph.connectivities)
+
+
+def build_graph(views: Views, workers: Workers) -> NeighborGraph:
+    """Search for neighbors, and calibrate and symmetrise their distances."""
+    neighbors = views.neighbors(workers)
+    return NeighborGraph.of(neighbors, views.options.calibration, views.coordinates(workers), workers)
+
+
+def embed(
+    graph: NeighborGraph,
+    options: LayoutOptions,
+    seed: int,
+    workers: Workers,
+    start: NamedStart | Array = "multilevel",
+) -> Layout:
+    """Lay out a graph, whoever built it."""
+    if isinstance(start, str) and start == "pca" and graph.coordinates is None:
+        raise ValueError(
+            "`init_pos='pca'` needs the representation that the graph was built from. Use 'spectral'."
+        )
+    radii = graph.radii(workers) if options.rewards_density else None
+    positions, geometry = lay_out(graph.connectivities, start, graph.coordinates, options, seed, workers, radii)
+    return Layout(positions, geometry, options)
+
+
+@dataclass(frozen=True)
+class NeighborGraph:
+    """Symmetric weights and, where they are known, the distances to the neighbors and the cells' coordinates."""
+
+    connectivities: Graph
+    distances: sparse.csr_matrix | None = None
+    coordinates: Coordinates | None = None
+
+    @classmethod
+    def of(
+        cls, neighbors: Neighbors, calibration: Calibration, coordinates: Coordinates | None, workers: Workers
+    ) -> Self:
+        """Return the fuzzy graph of `neighbors`."""
+        return cls(fuzzy_graph(neighbors, calibration, workers), as_graph(neighbors).to_csr(), coordinates)
+
+    def take(self, cells: Ints) -> Self:
+        """Return the edges among `cells`, in that order."""
+        weights = self.connectivities.to_csr()[cells][:, cells].sorted_indices()
+        distances = None if self.distances is None else self.distances[cells]  # only the rows' lengths count
+        return type(self)(Graph.from_csr(weights), distances, reordered(self.coordinates, cells))
+
+    def radii(self, workers: Workers) -> Floats:
+        """Return the size of each cell's neighborhood in the data, which densMAP keeps."""
+        if self.distances is None:
+            raise ValueError(
+                "`densmap` needs each cell's distances to its neighbors, and the graph has no sparse matrix of "
+                "them in `obsp`. Run `pp.neighbors`."
+            )
+        if not self.distances.data.min(initial=0) >= -1e-6:  # 1 - cos rounds to just below zero
+            raise ValueError("The graph's `obsp` has negative or NaN distances. Run `pp.neighbors` again.")
+        return log_radii(Graph.from_csr(self.distances), workers)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The cells' positions, the space that they lie in, and the forces that put them there."""
+
+    positions: Array
+    geometry: Geometry
+    options: LayoutOptions
+
+
+@dataclass(frozen=True)
+class Model:
+    """Cells and their map: all that it takes to place new cells."""
+
+    views: Views
+    layout: Layout
+    connectivities: Graph = NO_EDGES  # new cells do not need them
+
+    def transform(self, matrices: Sequence[Matrix], workers: Workers) -> Mapped:
+        """Place new cells, given in the first views. No cell's result depends on the others."""
+        return self.mapper(range(len(matrices)), workers)(matrices, workers)
+
+    def mapper(
+        self,
+        given: Sequence[int],
+        workers: Workers,
+        annotations: Sequence[Annotation] = (),
+        as_new: AsNew | None = None,
+    ) -> Callable[[Sequence[Matrix], Workers], Mapped]:
+        """Return `transform` for block after block of cells in the views numbered `given`. It can be pickled."""
+        layout, options = self.layout, self.views.options
+        placer = Placer.on(layout.positions, layout.options, layout.geometry)
+        target = Target(placer, annotations, options.calibration, options.n_neighbors)
+        sample = Sample.of(self.views.views, given, as_new)
+        if len(self.views.views) > 1:
+            return JointMapper(self.views.fusion(workers), self.views.views, given, target, sample).map
+        view = self.views.views[0]
+        search = search_of(view.values, view.metric, target.n_to_find(self.views.n_cells), target.n_sure, workers)
+        return Mapper.build(search, target, sample, workers).map
