@@ -17,4 +17,4 @@ tags:
   - cytometry
 version: v0.1.0
 contact: # OWNER: a list of GitHub user names
-test_command: pip install ".[test]" && pytest
+test_command: python3 -m pip install uv && python3 -m uv run --extra test pytest

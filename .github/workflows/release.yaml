@@ -18,7 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: { python-version: "3.12" }
+        with: { python-version-file: .python-version }
       - run: pip install build twine && python -m build && twine check --strict dist/*
       - name: The tag names the version that was built
         run: test -f "dist/sc_umapx-${GITHUB_REF_NAME#v}.tar.gz"

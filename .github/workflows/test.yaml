@@ -14,11 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { os: ubuntu-latest, python: "3.11" }
-          - { os: ubuntu-latest, python: "3.13" }
-          - { os: macos-latest, python: "3.13" }
-          - { os: windows-latest, python: "3.13" }
+        os: [ubuntu-latest, macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
     # The package has been run on Linux only, so the others inform and do not block.
     continue-on-error: ${{ matrix.os != 'ubuntu-latest' }}
@@ -26,7 +22,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: { python-version: "${{ matrix.python }}", cache: pip }
+        with: { python-version-file: .python-version, cache: pip }
       - run: pip install ".[test]"
       - run: pytest
 
@@ -35,7 +31,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: { python-version: "3.12", cache: pip }
+        with: { python-version-file: .python-version, cache: pip }
       - run: pip install -e ".[test,lint]"
       - run: ruff format --check . && ruff check . && mypy && lint-imports
 
@@ -47,7 +43,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: { python-version: "3.12", cache: pip }
+        with: { python-version-file: .python-version, cache: pip }
       - uses: actions/cache@v4
         with:
           path: data/downloads
