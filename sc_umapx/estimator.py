@@ -143,8 +143,8 @@ class UMAP(_OnRows):
         if self.target_metric != "categorical":
             check_finite(values := as_matrix(y, "y"), "y", workers)
             return View("y", values, np.ones(n_rows, bool), "coordinates", Metric(self.target_metric))
-        if y.size != n_rows:
-            raise ValueError("`y` has several columns. Give one of labels, or set `target_metric`.")
+        if y.size != n_rows or (y.dtype.kind == "f" and (y % 1 > 0).any()):
+            raise ValueError("`y` holds measurements. Give one column of labels, or set `target_metric`.")
         codes = label_codes(y.ravel())
         codes[np.isin(y.ravel().astype(str), ["-1", "-1.0"])] = -1
         return View("y", codes, codes >= 0, "labels")

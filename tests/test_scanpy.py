@@ -1,15 +1,18 @@
 """Scanpy and umap-learn as oracles, and scanpy as the reader of what we write."""
 
 import inspect
+import warnings
 from functools import cache
 
 import anndata
 import matplotlib.pyplot as plt
+import muon
 import numpy as np
 import pytest
 import scanpy as sc
 from anndata.acc import A
 from helpers import as_bytes, blobs, cells, edge_stretch, neighbored, purity
+from mudata import MuData
 from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
@@ -94,9 +97,8 @@ def test_leiden_finds_the_clusters_and_plots_show_our_positions(key):
     adata = cells(POINTS, TYPES)
     ux.pp.neighbors(adata, key_added=key)
     ux.tl.umap(adata, neighbors_key=key, key_added=key)
-    sc.tl.leiden(
-        adata, 0.3, flavor="igraph", n_iterations=2, use=f"obsp.{key or ''}{'_' * bool(key)}connectivities"
-    )
+    graph = f"{key}_connectivities" if key else "connectivities"
+    sc.tl.leiden(adata, 0.3, flavor="igraph", n_iterations=2, use=A.obsp[graph])
     assert adjusted_rand_score(TYPES, adata.obs["leiden"]) > 0.99
     axes = sc.pl.embedding(adata, key or "umap", color="leiden", edges=True, neighbors_key=key, show=False)
     np.testing.assert_array_equal(axes.collections[0].get_offsets(), adata.obsm[key or "X_umap"])
@@ -144,3 +146,44 @@ def test_real_cells_keep_their_types_together(real_data):
     ux.tl.umap(adata)
     types = adata.obs["cell_type"].cat.codes
     assert purity(adata.obsm["X_umap"], types) > purity(adata.obsm["X_pca"], types) - 0.03
+
+
+def with_genes():
+    adata = anndata.AnnData(np.tile(POINTS, 6), cells(POINTS, TYPES).obs)
+    sc.pp.pca(adata, 8)
+    return adata
+
+
+def test_scanpy_ingests_onto_our_graph():
+    accuracies = []
+    for neighbors in (ux.pp.neighbors, sc.pp.neighbors):
+        neighbors(reference := with_genes())
+        sc.tl.ingest(
+            query := anndata.AnnData(reference.X[::2]), reference, obs="cell_type", embedding_method="pca"
+        )
+        accuracies.append(np.mean(np.asarray(query.obs["cell_type"]) == TYPES[::2].astype(str)))
+    assert accuracies[0] == pytest.approx(accuracies[1], abs=0.01)
+    assert accuracies[0] > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning:muon")
+def test_muon_builds_on_our_graphs_and_we_on_its_own():
+    mdata = MuData({"rna": with_genes(), "prot": anndata.AnnData(POINTS[:, :5], var={"var_names": list("abcde")})})
+    for modality in mdata.mod.values():
+        ux.pp.neighbors(modality)
+    muon.pp.neighbors(mdata)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        ux.tl.umap(mdata)
+    assert purity(mdata.obsm["X_umap"], TYPES) > 0.99
+    assert ux.metrics.trustworthiness(mdata) == ux.metrics.trustworthiness(mdata, use=["rna", "prot"])
+    with pytest.raises(ValueError, match="WNN"):
+        ux.metrics.reproducibility(mdata)
+
+
+@pytest.mark.parametrize("use", [None, ["X_pca", "cell_type"]])
+def test_scanpys_other_readers_take_our_graph(use):
+    ux.pp.neighbors(adata := with_genes(), use=use)
+    sc.tl.umap(adata, maxiter=50)
+    sc.tl.draw_graph(adata, "fr")
+    assert min(purity(adata.obsm[key], TYPES) for key in ("X_umap", "X_draw_graph_fr")) > 0.95
+    assert sc.metrics.morans_i(adata, vals=TYPES.astype(float)) > 0.95

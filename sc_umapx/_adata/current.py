@@ -11,7 +11,7 @@ from .._options import fitting_neighbors
 from .._runtime import warn
 from ..core.arrays import Graph
 from ..core.backend.workers import Workers
-from ..core.fingerprint import checksum, fingerprint
+from ..core.fingerprint import fingerprint
 from ..core.graph.coalesce import combine_graphs, pooled_distances, reset_local_connectivity
 from ..core.graph.fuzzy import as_graph
 from ..core.graph.space import side_by_side
@@ -20,7 +20,7 @@ from ..core.model import NeighborGraph
 from ..core.neighbors import top_k
 from ..core.views import GraphOptions
 from .changes import Changes
-from .graphs import Sourced, build_graph, edge_digests, find_graph, stored_distances, write_graph
+from .graphs import Sourced, build_graph, find_graph, graph_fingerprint, stored_distances, write_graph
 from .modalities import align_pairs, part_of, positions_in, split_name
 from .origins import UNKNOWN_SEARCH, examine
 from .records import DEFAULT_GRAPH, FORMAT_VERSION, GraphRecord, Parts, ViewRecord
@@ -225,7 +225,7 @@ def _coalesce(
     # Distances start at 1, because 0 would mark a duplicate.
     distances = as_graph(top_k.from_graph(costs._replace(weights=costs.weights + 1), options.n_neighbors - 1))
     merged = reset_local_connectivity(costs, options.n_neighbors, workers)
-    checks = {"n_obs": data.n_obs, "graph_fingerprint": checksum([edge_digests(merged, workers)])}
+    checks = {"n_obs": data.n_obs, "graph_fingerprint": graph_fingerprint(merged, workers)}
     listed = listed._replace(fingerprints=_fingerprints(parts, workers))
     record = replace(record, options=options, parts=listed, checks=checks, format=FORMAT_VERSION)
     record = with_views_of_parts(data, record, workers)

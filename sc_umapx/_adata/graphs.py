@@ -92,6 +92,11 @@ def edge_digests(connectivities: Graph, workers: Workers) -> Array:
     return row_digests(connectivities.to_csr(), workers, any_column_order=True)
 
 
+def graph_fingerprint(connectivities: Graph, workers: Workers) -> str:
+    """Return a checksum of all weights."""
+    return checksum([edge_digests(connectivities, workers)])
+
+
 def build_graph(data: Data, record: GraphRecord, changes: Changes, workers: Workers) -> Sourced:
     """Read, weigh and search a record's views. A PCA that this needs goes into `changes`."""
     options = replace(record.options, n_neighbors=fitting_neighbors(record.options.n_neighbors, data.n_obs))

@@ -15,7 +15,7 @@ from ..core.layout.options import LayoutOptions
 from ..core.model import Layout
 from .changes import Changes, free_key
 from .current import build_again, can_rebuild, current_graph
-from .graphs import Sourced, build_graph, edge_digests, find_graph, is_map_entry, write_graph
+from .graphs import Sourced, build_graph, find_graph, graph_fingerprint, is_map_entry, write_graph
 from .records import (
     DEFAULT_GRAPH,
     FORMAT_VERSION,
@@ -93,7 +93,7 @@ class Embedding:
         if self.own.get("n_obs") != data.n_obs or not stored.slot.exists(data):
             return not can_rebuild(data, own) and not (stored.views and can_rebuild(data, stored))
         weights = as_connectivities(stored.slot.get(data), str(stored.slot), workers)
-        return checksum([edge_digests(weights, workers)]) == self.own.get("graph_fingerprint")
+        return graph_fingerprint(weights, workers) == self.own.get("graph_fingerprint")
 
     def source(self, data: Data, use: Use, workers: Workers, *, keeps_settings: bool = True) -> GraphRecord:
         """Return the record of the views that it stands for, or of those that `use` names."""
@@ -174,7 +174,7 @@ def describe_map(
         "scale": None if is_flat else layout.geometry.scale,
         "neighbors_key": source.record.keys.uns,
         "graph": source.record.entry(data),
-        "graph_fingerprint": checksum([edge_digests(source.graph.connectivities, workers)]),
+        "graph_fingerprint": graph_fingerprint(source.graph.connectivities, workers),
         "pairing": pairing(layout.positions, source.digests, workers) if source.digests else None,
     }
     return params, own

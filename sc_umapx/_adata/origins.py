@@ -55,7 +55,7 @@ def examine(
     if record.format > 1:
         return found._replace(record=replace(found.record, correction="the changes to its weights", parts=None))
     view = found.views[0] if len(found.record.views) == 1 else None
-    is_searchable = view and view.metric.is_tuned and not record.format and not record.correction
+    is_searchable = view and not callable(view.metric.function) and not record.format and not record.correction
     if (
         view
         and is_searchable

@@ -96,7 +96,7 @@ def weights_follow(connectivities: sparse.csr_matrix, distances: sparse.csr_matr
 
 
 def share_with_lost_edges(connectivities: Graph, distances: sparse.csr_matrix | None, k: int | None) -> float:
-    """Return the share of a UMAP graph's cells that are sure to have lost neighbors, of which each had `k` if known.
+    """Return the share of a UMAP graph's cells that have surely lost neighbors. Each had `k`, if known.
 
     Its nearest neighbor and its duplicates give a cell edges of full weight. Some tools store no distance
     for duplicates, and a row may be short by those.

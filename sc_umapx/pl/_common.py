@@ -108,9 +108,8 @@ def color_values(data: Any, color: Name, **kwargs: Any) -> pd.Series:
         )
     if len(column := np.flatnonzero(variables == color)) > 1:
         raise ValueError(f"Several variables are called {color!r}. Run `.var_names_make_unique()`.")
-    values = (
-        data.raw.X if use_raw else (Slot("X") if layer is None else layer_slot(data, layer)).get(data, "layer")
-    )
+    slot = Slot("X") if layer is None else layer_slot(data, layer)
+    values = data.raw.X if use_raw else slot.get(data, "layer")
     return pd.Series(dense(as_matrix(values[:, column], color))[:, 0], data.obs_names, name=color)
 
 

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -36,3 +37,27 @@ def test_an_exception_in_any_thread_stops_the_rest(in_caller):
     with pytest.raises(ZeroDivisionError), Workers(2) as workers:
         workers.map(task, 1000)
     assert len(begun) < 500
+
+
+def test_every_task_runs_once_when_threads_switch_inside_the_iterator(monkeypatch):
+    class Unguarded:
+        """Counts as `range` does without the GIL: another thread may come between reading and advancing."""
+
+        def __init__(self, stop):
+            self.at, self.stop = 0, stop
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            if (at := self.at) >= self.stop:
+                raise StopIteration
+            time.sleep(1e-4)
+            self.at = at + 1
+            return at
+
+    monkeypatch.setattr("sc_umapx.core.backend.workers.range", Unguarded, raising=False)
+    ran = []
+    with Workers(4) as workers:
+        workers.map(ran.append, 200)
+    assert sorted(ran) == list(range(200))

@@ -1,11 +1,14 @@
 """Records as each released format stored them. They are never edited: a new format adds its own."""
 
+import shutil
 from copy import deepcopy
+from pathlib import Path
 
 import anndata
+import mudata
 import numpy as np
 import pytest
-from helpers import as_bytes
+from helpers import as_bytes, purity
 from scipy import sparse
 
 import sc_umapx as ux
@@ -94,3 +97,42 @@ def test_format_1_is_a_reference_and_its_graph_is_still_current(kind, tmp_path):
     ux.tl.ingest(query, old, obs="kind")
     assert list(query.obs["kind"]) == list(old.obs["kind"])
     assert as_bytes(ux.tl.umap(old, copy=True).obsp) == as_bytes(old.obsp)
+
+
+def written_by_the_release(name, tmp_path):
+    path = Path(__file__).parent / "format_1" / name
+    if path.suffix == ".zip":
+        shutil.unpack_archive(path, tmp_path)
+        return anndata.read_zarr(tmp_path)
+    return mudata.read_h5mu(path) if path.suffix == ".h5mu" else anndata.read_h5ad(path)
+
+
+FILES = ["single.h5ad", "single.zarr.zip", "joint.h5ad", "coalesced.h5ad", "sketch.h5ad", "joint.h5mu"]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_of_format_1_is_a_reference_as_it_is(name, tmp_path):
+    old = written_by_the_release(name, tmp_path)
+    query = old.copy()
+    del query.obs["kind"], query.obsm["X_umap"]
+    ux.tl.ingest(query, old, obs="kind")
+    assert list(query.obs["kind"]) == list(old.obs["kind"])
+    assert purity(np.vstack([query.obsm["X_umap"], old.obsm["X_umap"]]), [*old.obs["kind"]] * 2) == 1
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_of_format_1_is_laid_out_without_a_new_graph_and_loses_its_old_scores(name, tmp_path):
+    old = written_by_the_release(name, tmp_path)
+    graphs = as_bytes(old.obsp)
+    ux.tl.umap(old)
+    assert not graphs or as_bytes(old.obsp) == graphs
+    assert not {"umap_reliability", "umap_sketch"} & set(old.obs)
+
+
+@pytest.mark.parametrize("name", ["single.h5ad", "joint.h5ad"])
+def test_a_reordered_view_is_noticed_in_a_file_of_format_1(name, tmp_path):
+    old = written_by_the_release(name, tmp_path)
+    old.obsm["X_pca"] = old.obsm["X_pca"][np.roll(np.arange(120), 3)]
+    with pytest.warns(UserWarning, match="has changed.*It is rebuilt"):
+        ux.tl.umap(old)
+    assert old.uns["neighbors"]["sc_umapx"]["format"] == 2
