@@ -8,7 +8,6 @@ coordinates to layout, on all cores, after a warm-up. Scores are computed here, 
 """
 
 import argparse
-import inspect
 import time
 import warnings
 from functools import cache, partial
@@ -22,12 +21,13 @@ from sklearn.neighbors import NearestNeighbors
 import sc_umapx as ux
 
 N_NEIGHBORS, MIN_DIST = 15, 0.5
+PEER_SETTINGS = {"umap-learn": {"compatibility_layout": True}, "umap-learn, Adam": {"compatibility_layout": False}}
 
 
 def ours(points, seed, **arguments):
     adata = as_adata(points)
-    ux.pp.neighbors(adata, N_NEIGHBORS, use_rep="X_pca")
-    ux.tl.umap(adata, min_dist=MIN_DIST, random_state=seed, **arguments)
+    ux.pp.neighbors(adata, N_NEIGHBORS, use="X_pca")
+    ux.tl.umap(adata, min_dist=MIN_DIST, rng=seed, **arguments)
     return adata.obsm["X_umap"]
 
 
@@ -41,14 +41,6 @@ def peer(**arguments):
     for approximate in (False, True):
         model(n_epochs=20, force_approximation_algorithm=approximate).fit(simulate(500, 0)[0])
     return model().fit_transform
-
-
-def peer_settings():
-    import umap
-
-    if "compatibility_layout" not in inspect.signature(umap.UMAP).parameters:
-        return {"umap-learn": {}}
-    return {"umap-learn": {"compatibility_layout": True}, "umap-learn, Adam": {"compatibility_layout": False}}
 
 
 def timed(embed, points):
@@ -94,7 +86,7 @@ def densmap(files, folder, seed):
             "sc_umapx, plain": timed(partial(ours, seed=seed), points),
             "sc_umapx": timed(partial(ours, seed=seed, densmap=True), points),
         }
-        for method, settings in peer_settings().items():
+        for method, settings in PEER_SETTINGS.items():
             results[method] = peer_result(points, settings, folder and folder / f"{name} {method}.npz")
         true = neighbors(points)
         for method, result in results.items():

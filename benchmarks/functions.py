@@ -17,6 +17,7 @@ import flowio
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from anndata.acc import A
 from common import as_adata, fresh_seed, seconds, simulate
 
 import sc_umapx as ux
@@ -46,22 +47,19 @@ def steps(n_cells, seed, folder):
     adata.write_h5ad(source)
     with fcs.open("wb") as file:
         flowio.create_fcs(file, adata.obsm["protein_counts"].ravel().astype(float), markers, markers)
-    joint = {"neighbors_key": "joint"}
+    joint = A.obsp["joint"]
 
     yield "pp.neighbors", partial(ux.pp.neighbors, adata)
-    yield "pp.clr", partial(ux.pp.clr, adata, use_rep="protein_counts")
-    yield "pp.neighbors, protein", partial(ux.pp.neighbors, adata, use_rep="X_protein", key_added="protein")
-    yield (
-        "pp.neighbors, two views",
-        partial(ux.pp.neighbors, adata, use_rep=["X_pca", "X_protein"], key_added="joint"),
-    )
-    yield "pp.coalesce", partial(ux.pp.coalesce, adata, ["neighbors", "protein"], key_added="merged")
+    yield "pp.clr", partial(ux.pp.clr, adata, use="protein_counts")
+    yield "pp.neighbors, protein", partial(ux.pp.neighbors, adata, use="X_protein", out=A.obsp["protein"])
+    yield "pp.neighbors, two views", partial(ux.pp.neighbors, adata, use=["X_pca", "X_protein"], out=joint)
+    yield "pp.coalesce", partial(ux.pp.coalesce, adata, ["neighbors", "protein"], out=A.obsp["merged"])
     yield "tl.umap", partial(ux.tl.umap, adata)
-    yield "tl.umap, joint graph", partial(ux.tl.umap, adata, key_added="X_joint", **joint)
-    yield "tl.umap, spectral start", partial(ux.tl.umap, adata, init_pos="spectral", key_added="X_spectral")
-    yield "tl.umap, densmap", partial(ux.tl.umap, adata, densmap=True, key_added="X_dense")
+    yield "tl.umap, joint graph", partial(ux.tl.umap, adata, use=joint, out=A.obsm["X_joint"])
+    yield "tl.umap, spectral start", partial(ux.tl.umap, adata, init_pos="spectral", out=A.obsm["X_spectral"])
+    yield "tl.umap, densmap", partial(ux.tl.umap, adata, densmap=True, out=A.obsm["X_dense"])
     for space in SPACES:
-        yield f"tl.umap, {space}", partial(ux.tl.umap, adata, output_metric=space, key_added=f"X_{space}")
+        yield f"tl.umap, {space}", partial(ux.tl.umap, adata, output_metric=space, out=A.obsm[f"X_{space}"])
     yield "tl.umap, sketch of a tenth", partial(ux.tl.umap, cells(n_cells, seed), sketch=n_cells // 10)
     yield "tl.ingest", partial(ux.tl.ingest, query, adata, obs="cell_type")
     yield "tl.reliability", partial(ux.tl.reliability, adata)
@@ -72,7 +70,7 @@ def steps(n_cells, seed, folder):
     for name in ("parameter_grid", "shepard", "reliability"):
         yield f"pl.{name}", partial(drawn, getattr(ux.pl, name), adata)
     for name in ("views", "view_agreement"):
-        yield f"pl.{name}", partial(drawn, getattr(ux.pl, name), adata, basis="joint", **joint)
+        yield f"pl.{name}", partial(drawn, getattr(ux.pl, name), adata, basis="joint", use=joint)
     for space in SPACES:
         yield f"pl.{space}", partial(drawn, getattr(ux.pl, space), adata, basis=space)
     yield "pl.query", partial(drawn, ux.pl.query, query, adata)

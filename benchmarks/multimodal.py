@@ -17,6 +17,7 @@ import warnings
 import anndata
 import numpy as np
 import pandas as pd
+from anndata.acc import A
 from common import as_adata, fresh_seed, seconds, simulate
 from numba.core import event
 
@@ -39,11 +40,11 @@ def simulate_pair(n_cells, seed, n_proteins):
 
 def speed(arguments):
     seed = fresh_seed(arguments.seed)
-    ux.pp.neighbors(simulate_pair(12_000, seed, arguments.proteins), use_rep=VIEWS)  # compiles
+    ux.pp.neighbors(simulate_pair(12_000, seed, arguments.proteins), use=VIEWS)  # compiles
     for n_cells in arguments.cells:
         adata, repeats = simulate_pair(n_cells, seed, arguments.proteins), 3 if n_cells < 500_000 else 1
         single, joint = (
-            seconds(lambda adata=adata, rep=rep: ux.pp.neighbors(adata, use_rep=rep), repeats)
+            seconds(lambda adata=adata, rep=rep: ux.pp.neighbors(adata, use=rep), repeats)
             for rep in (VIEWS[0], VIEWS)
         )
         print(f"{n_cells:>9,} cells: one view {single:.3f} s, two {joint:.3f} s, {joint / single:.2f} times")
@@ -51,7 +52,7 @@ def speed(arguments):
 
 def graph(rna, protein, **options):
     adata = as_adata(rna, X_protein=protein)
-    ux.pp.neighbors(adata, **{"use_rep": VIEWS} | options)
+    ux.pp.neighbors(adata, **{"use": VIEWS} | options)
     return adata.obsp["connectivities"]
 
 
@@ -59,7 +60,7 @@ def concatenation(rna, protein):
     scaled = [
         (view - np.nanmean(view, axis=0)) / np.sqrt(np.nanvar(view, axis=0).sum()) for view in (rna, protein)
     ]
-    return graph(np.nan_to_num(np.hstack(scaled)), protein, use_rep=VIEWS[0])
+    return graph(np.nan_to_num(np.hstack(scaled)), protein, use=VIEWS[0])
 
 
 def coalesced(rna, protein):
@@ -67,8 +68,8 @@ def coalesced(rna, protein):
         return None
     adata = as_adata(rna, X_protein=protein)
     for view in VIEWS:
-        ux.pp.neighbors(adata, use_rep=view, key_added=view)
-    ux.pp.coalesce(adata, VIEWS)
+        ux.pp.neighbors(adata, use=view, out=A.obsp[view])
+    ux.pp.coalesce(adata, [A.obsp[view] for view in VIEWS])
     return adata.obsp["connectivities"]
 
 
@@ -78,7 +79,7 @@ def muon_wnn(rna, protein):
 
     mdata = muon.MuData({"rna": anndata.AnnData(rna), "prot": anndata.AnnData(protein)})
     for part in mdata.mod.values():
-        ux.pp.neighbors(part, use_rep="X")
+        ux.pp.neighbors(part, use="X")
     compiling, began = [], time.perf_counter()
     with event.install_timer("numba:compiler_lock", compiling.append):
         muon.pp.neighbors(mdata)
@@ -86,7 +87,7 @@ def muon_wnn(rna, protein):
 
 
 METHODS = {
-    "RNA alone": lambda rna, protein: graph(rna, protein, use_rep=VIEWS[0]),
+    "RNA alone": lambda rna, protein: graph(rna, protein, use=VIEWS[0]),
     "concatenation": concatenation,
     "pp.coalesce": coalesced,
     "union": lambda rna, protein: graph(rna, protein, combine="union"),

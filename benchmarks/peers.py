@@ -1,6 +1,6 @@
 """Time sc_umapx beside other UMAPs, from a PCA to the layout.
 
-    pip install "umap-learn>=0.6" rinnd bbknn
+    pip install umap-learn rinnd
     python benchmarks/peers.py sizes --plot docs/_static/time_by_cells.png
     python benchmarks/peers.py breadth [--pixels FOLDER]
 
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import scanpy as sc
 from anndata import AnnData
+from anndata.acc import A
 from common import as_adata, fresh_seed, seconds, simulate
 from matplotlib.figure import Figure
 from scipy import sparse
@@ -29,7 +30,7 @@ MAX_SCANPY_CELLS = 100_000
 
 def in_scverse(package, matrix, n_neighbors=15, metric="euclidean", n_components=2):
     adata = as_adata(matrix)
-    package.pp.neighbors(adata, n_neighbors, use_rep="X_pca", metric=metric)
+    package.pp.neighbors(adata, n_neighbors, use=A.obsm["X_pca"], metric=metric)
     package.tl.umap(adata, n_components=n_components)
 
 
@@ -107,10 +108,10 @@ def sparse_counts(points, n_genes, seed):
 def foreign_graph(maker, points):
     adata = AnnData(points, obsm={"X_pca": points})
     if maker == "scanpy":
-        sc.pp.neighbors(adata, use_rep="X_pca")
+        sc.pp.neighbors(adata, use=A.obsm["X_pca"])
     else:
         adata.obs["batch"] = (np.arange(len(points)) % 4).astype(str)
-        sc.external.pp.bbknn(adata)
+        sc.pp.bbknn(adata, use=A.obsm["X_pca"])
     return adata
 
 

@@ -24,7 +24,7 @@ from common import as_adata, fresh_seed, in_turns, seconds, simulate
 import sc_umapx as ux
 from sc_umapx.core.backend.workers import Workers
 
-BLOCK, N_PROBES = 250_000, 500
+BLOCK, N_SAMPLED = 250_000, 500
 
 
 def atlas(n_cells, seed):
@@ -37,8 +37,8 @@ def atlas(n_cells, seed):
 
 def recall(points, distances):
     """Return the share of some cells' stored neighbors that are as near as their true last one."""
-    probes = np.random.default_rng(0).choice(len(points), N_PROBES, replace=False)
-    found, queries = distances[probes].data.reshape(N_PROBES, -1), points[probes].astype(np.float64)
+    sample = np.random.default_rng(0).choice(len(points), N_SAMPLED, replace=False)
+    found, queries = distances[sample].data.reshape(N_SAMPLED, -1), points[sample].astype(np.float64)
     k, nearest = found.shape[1], []
     for start in range(0, len(points), BLOCK // 5):
         block = points[start : start + BLOCK // 5].astype(np.float64)
@@ -87,7 +87,7 @@ def serial_seconds(call):
 def threads(arguments, seed):
     for n_cells in arguments.cells:
         points = atlas(n_cells, seed)
-        calls = [partial(ux.tl.umap, as_adata(points), n_jobs=n, copy=True) for n in (1, None)]
+        calls = [partial(ux.tl.umap, as_adata(points), n_jobs=n, out=True) for n in (1, None)]
         one, every = in_turns(calls, 2)
         print(f"{n_cells:,} cells: {one:.2f} s on one thread, {every:.2f} s on all, {one / every:.2f}x")
         serial = serial_seconds(partial(ux.tl.umap, as_adata(points)))

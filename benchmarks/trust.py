@@ -35,7 +35,7 @@ def simulated(n_cells, seed):
 def embedded(files, n_cells, seed):
     for file in files or [None]:
         adata = anndata.read_h5ad(file) if file else simulated(n_cells, seed)
-        ux.tl.umap(adata, random_state=seed)
+        ux.tl.umap(adata, rng=seed)
         yield f"{file.stem if file else 'simulated'} ({adata.n_obs:,} cells)", adata
 
 
@@ -67,8 +67,8 @@ def peer(files, n_cells, seed):
 
 def sampling(files, n_cells, seed):
     for name, adata in embedded(files, n_cells or 50_000, seed):
-        exact = ux.metrics.quality(adata, n_samples=adata.n_obs, random_state=seed)["value"]
-        samples = pd.concat(ux.metrics.quality(adata, random_state=seed + 1 + i) for i in range(N_SAMPLINGS))
+        exact = ux.metrics.quality(adata, n_samples=adata.n_obs, rng=seed)["value"]
+        samples = pd.concat(ux.metrics.quality(adata, rng=seed + 1 + i) for i in range(N_SAMPLINGS))
         by_score = samples.groupby("score", sort=False)
         table = {
             "all cells": exact,
