@@ -22,6 +22,18 @@ RENAMED = {
 SHARED_TEXT = {
     "n_jobs": """n_jobs
     The number of threads, by default all CPUs that the process may use. It never changes the result.""",
+    "ncols": """ncols
+    The number of panels in a row.""",
+    "axes": """ax
+    Axes to draw in, one for each panel, row by row.
+show
+    Show the figure, or return the axes. By default as `scanpy.settings.autoshow` says.
+**kwargs
+    Passed to :func:`scanpy.pl.embedding`.
+
+Returns
+-------
+None if the figure is shown, or else the axes.""",
     "scored": """adata
     The cells, as AnnData or MuData. Nothing is written.
 basis

@@ -87,6 +87,12 @@ def stored_distances(data: Data, record: GraphRecord, workers: Workers) -> spars
     return as_graph(top_k.from_matrix(matrix, min(record.options.n_neighbors, data.n_obs) - 1, workers)).to_csr()
 
 
+def stored_graph(data: Data, record: GraphRecord, workers: Workers) -> NeighborGraph:
+    """Return a graph as it is stored, in the form that the core takes."""
+    weights = as_connectivities(record.slot.get(data), str(record.slot), workers)
+    return NeighborGraph(weights, stored_distances(data, record, workers))
+
+
 def edge_digests(connectivities: Graph, workers: Workers) -> Array:
     """Return a digest of each cell's weights, which reordering the cells does not change."""
     return row_digests(connectivities.to_csr(), workers, any_column_order=True)

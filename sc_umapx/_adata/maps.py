@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self, get_args
 
-from .._matrices import as_connectivities, as_matrix
+from .._matrices import as_matrix
 from .._runtime import warn
 from ..core.arrays import Array, dense
 from ..core.backend.workers import Workers
@@ -14,8 +14,8 @@ from ..core.layout.geometry import Geometry, OutputMetric
 from ..core.layout.options import LayoutOptions
 from ..core.model import Layout
 from .changes import Changes, free_key
-from .current import build_again, can_rebuild, current_graph
-from .graphs import Sourced, build_graph, find_graph, graph_fingerprint, is_map_entry, write_graph
+from .current import Graphs, can_rebuild
+from .graphs import Sourced, build_graph, find_graph, graph_fingerprint, is_map_entry, stored_graph
 from .records import (
     DEFAULT_GRAPH,
     FORMAT_VERSION,
@@ -92,7 +92,7 @@ class Embedding:
             return bool(own.checks["graph_fingerprint"] == stored.checks["graph_fingerprint"])
         if self.own.get("n_obs") != data.n_obs or not stored.slot.exists(data):
             return not can_rebuild(data, own) and not (stored.views and can_rebuild(data, stored))
-        weights = as_connectivities(stored.slot.get(data), str(stored.slot), workers)
+        weights = stored_graph(data, stored, workers).connectivities
         return graph_fingerprint(weights, workers) == self.own.get("graph_fingerprint")
 
     def source(self, data: Data, use: Use, workers: Workers, *, keeps_settings: bool = True) -> GraphRecord:
@@ -110,7 +110,7 @@ class Embedding:
             return build_graph(data, self.source(data, use, workers), changes, workers)
         own, stored = self.made_from(data), find_graph(data, self.graph_key)
         if use.graph or own is None or self.shows(data, stored, workers):
-            return current_graph(data, use.graph or self.graph_key, seed, changes, workers)
+            return Graphs(data, changes, workers, seed).current(use.graph or self.graph_key)
         problem = f"`{own.slot}` is no longer the graph that `obsm[{self.key!r}]` was laid out from"
         if not can_rebuild(data, own):
             raise ValueError(
@@ -118,10 +118,7 @@ class Embedding:
             )
         if stored and "sketch" not in self.own:
             warn(f"{problem}. That one is rebuilt from the recorded parameters.")
-        built = build_again(data, own, changes, workers)
-        if stored is None:
-            write_graph(data, built, changes)
-        return built
+        return Graphs(data, changes, workers).build(own, store=stored is None)
 
 
 def basis_key(data: Data, basis: Name) -> str:

@@ -1,5 +1,6 @@
 """Whether a stored graph is what its record says. Ours has fingerprints; another tool's record is a claim."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,9 +10,10 @@ from scipy import sparse
 
 from .._matrices import as_csr
 from ..core import claims
-from ..core.arrays import Array, Graph, dense
+from ..core.arrays import Array, dense
 from ..core.backend.workers import Workers
 from ..core.fingerprint import checksum, fingerprint
+from ..core.model import NeighborGraph
 from ..core.views import View
 from .graphs import edge_digests
 from .records import GraphRecord, ViewRecord
@@ -27,93 +29,77 @@ class Finding(NamedTuple):
     """A graph's record as far as it holds, and what is wrong if anything. `views` are None where they are gone."""
 
     record: GraphRecord
-    views: list[View | None]
+    views: Sequence[View | None] = ()
     problem: str | None = None
-    digests: list[Array] = []  # noqa: RUF012
-    is_untouched: bool = False  # it is our own, and nobody has edited its weights
+    digests: Sequence[Array] = ()
+    may_replace: bool = False  # the graph is ours, and nobody has edited it
 
 
-def examine(
-    data: Data, record: GraphRecord, weights: Graph, distances: sparse.csr_matrix | None, workers: Workers
-) -> Finding:
+def examine(data: Data, record: GraphRecord, graph: NeighborGraph, workers: Workers) -> Finding:
     """Hold a graph to its record."""
     if not record.format:
-        found = check_claim(data, record, distances, workers)
-    elif (found := _check_fingerprints(data, record, weights, distances, workers)).problem:
-        return found
-    elif record.format == 1:  # it has no fingerprint of the weights
-        found = found._replace(problem=check_claim(data, record, distances, workers).problem)
-    elif found.is_untouched:
-        return found
-    else:
-        claim = check_claim(data, replace(record, format=0), distances, workers)
-        found = found._replace(record=replace(record, views=() if claim.problem else claim.record.views))
-    if found.problem:
-        return found
-    if _has_lost_edges(found.record, weights, distances):
-        return found._replace(problem=f"Cells were removed, or edges cut, after `{record.slot}` was built")
-    if record.format > 1:
-        return found._replace(record=replace(found.record, correction="the changes to its weights", parts=None))
-    view = found.views[0] if len(found.record.views) == 1 else None
-    is_searchable = view and not callable(view.metric.function) and not record.format and not record.correction
-    if (
-        view
-        and is_searchable
-        and distances is not None
-        and claims.has_unlinked_neighbors(view.values, view.metric, distances, weights, workers)
-    ):
-        problem = f"`{record.slot}` does not join cells that are neighbors in `{view.name}`, as after its parts"
-        return found._replace(problem=f"{problem} were concatenated or a batch was corrected")
-    return found
-
-
-def _has_lost_edges(record: GraphRecord, weights: Graph, distances: sparse.csr_matrix | None) -> bool:
-    options = record.options
-    if distances is None and (
-        record.is_bare or record.method != "umap" or options.calibration.set_op_mix_ratio < 1
-    ):
-        return False
-    is_search = record.views and not (record.is_bare or record.parts or record.views[0].kind == "distances")
-    share = claims.share_with_lost_edges(weights, distances, options.n_neighbors - 1 if is_search else None)
-    return share > (MAX_BARE_LOSS if record.is_bare else 0)
-
-
-def _check_fingerprints(
-    data: Data, record: GraphRecord, weights: Graph, distances: sparse.csr_matrix | None, workers: Workers
-) -> Finding:
-    checks, edges = record.checks, edge_digests(weights, workers)
-    found = Finding(
-        record, [], is_untouched=record.format == 1 or checksum([edges]) == checks.get("graph_fingerprint")
-    )
-    listed = () if record.parts else record.views  # a coalesced graph answers to its parts
-    if checks.get("n_obs") != data.n_obs or not all(view.fingerprint for view in listed):
+        found = check_claim(data, record, graph.distances, workers)
         return found._replace(
-            problem=f"Cells were removed or added after `{record.slot}` was built", is_untouched=True
+            problem=found.problem or _lost_edges(found.record, graph) or _unlinked(found, graph, workers)
         )
-    views = [
-        read_view(data, view, workers, may_lack=len(listed) > 1) if _is_there(data, view) else None
-        for view in listed
-    ]
-    present = [view for view in views if view]
+    found = _check_fingerprints(data, record, graph, workers)
+    if found.problem or (found.may_replace and record.format > 1):
+        return found
+    # Someone has edited the weights, or they are of format 1, which has no fingerprint of them.
+    claim = check_claim(data, record, graph.distances, workers)
+    if record.format == 1:
+        return found._replace(problem=claim.problem or _lost_edges(record, graph))
+    record = replace(record, views=() if claim.problem else claim.record.views)
+    if problem := _lost_edges(record, graph):
+        return found._replace(record=record, problem=problem)
+    return found._replace(record=replace(record, correction="the changes to its weights", parts=None))
+
+
+def _lost_edges(record: GraphRecord, graph: NeighborGraph) -> str | None:
+    has_full_weights = record.method == "umap" and record.options.calibration.set_op_mix_ratio == 1
+    if graph.distances is None and (record.is_bare or not has_full_weights):
+        return None
+    is_search = record.views and not (record.is_bare or record.parts or record.views[0].kind == "distances")
+    k = record.options.n_neighbors - 1 if is_search else None
+    is_lost = (
+        claims.share_with_lost_edges(graph.connectivities, graph.distances, k) > MAX_BARE_LOSS * record.is_bare
+    )
+    return f"Cells were removed, or edges cut, after `{record.slot}` was built" if is_lost else None
+
+
+def _unlinked(found: Finding, graph: NeighborGraph, workers: Workers) -> str | None:
+    is_search = len(found.record.views) == 1 and found.record.correction in (None, UNKNOWN_SEARCH)
+    if not is_search or graph.distances is None or not (view := found.views[0]) or callable(view.metric.function):
+        return None
+    if not claims.has_unlinked_neighbors(view.values, view.metric, graph.distances, graph.connectivities, workers):
+        return None
+    return (
+        f"`{found.record.slot}` does not join cells that are neighbors in `{view.name}`, "
+        "as after its parts were concatenated or a batch was corrected"
+    )
+
+
+def _check_fingerprints(data: Data, record: GraphRecord, graph: NeighborGraph, workers: Workers) -> Finding:
+    listed, checks = () if record.parts else record.views, record.checks  # a coalesced graph answers to its parts
+    if checks.get("n_obs") != data.n_obs or not all(view.fingerprint for view in listed):
+        return Finding(
+            record, (), f"Cells were removed or added after `{record.slot}` was built", may_replace=True
+        )
+    edges = edge_digests(graph.connectivities, workers)
+    is_untouched = record.format == 1 or checksum([edges]) == checks.get("graph_fingerprint")
+    views = [read_view(data, v, workers, may_lack=len(listed) > 1) if v.is_there(data) else None for v in listed]
+    present, recorded = [view for view in views if view], [view.fingerprint for view in listed]
     fingerprints, digests = digest_views(present, workers)
     pairings = {"pairing": checksum(digests), "graph_pairing": checksum([edges, *digests])} if digests else {}
     if record.format == 1:
-        fingerprints, pairings = _as_in_format_1(present, fingerprints, distances, workers)
-    recorded = [view.fingerprint for view, read in zip(listed, views, strict=True) if read]
-    changed = [
-        f"`{view.name}`" for view, *both in zip(present, fingerprints, recorded, strict=True) if both[0] != both[1]
-    ]
-    if is_whole := len(present) == len(views):
+        fingerprints, pairings = _as_in_format_1(present, fingerprints, graph.distances, workers)
+    changed = [f"`{v.name}`" for v, text in zip(present, fingerprints, strict=True) if text not in recorded]
+    if all(views):
         differing = [name for name, text in pairings.items() if checks.get(name, text) != text]
         changed += ["The order of one view's rows"] * ("pairing" in differing)
-        changed += ["The order of the views' rows"] * ("graph_pairing" in differing and found.is_untouched)
+        changed += ["The order of the views' rows"] * ("graph_pairing" in differing and is_untouched)
     problem = f"{changed[0]} has changed since `{record.slot}` was built from it" if changed else None
-    return found._replace(views=views, problem=problem, digests=digests if is_whole else [])
-
-
-def _is_there(data: Data, view: ViewRecord) -> bool:
-    """Tell whether a view's values can be read, whether or not its metric is known."""
-    return replace(view, metric=replace(view.metric, function="euclidean")).is_readable(data)
+    return Finding(record, views, problem, digests if all(views) else (), is_untouched)
 
 
 def _as_in_format_1(
@@ -143,7 +129,7 @@ def _as_in_format_1(
 def check_claim(data: Data, record: GraphRecord, distances: sparse.csr_matrix | None, workers: Workers) -> Finding:
     """Measure some of a graph's edges again in the one view that its record names, or in the default one."""
     if len(record.views) > 1 or record.parts or (record.views and record.views[0].kind != "coordinates"):
-        return Finding(record, [])
+        return Finding(record)
     claimed = record.views[0] if record.views else ViewRecord.at(data, Slot(""))
     candidates = _candidates(data, claimed, workers)
     # Whatever it was built from, a layout may start from the data: it ignores coordinates that do not fit.
@@ -152,11 +138,7 @@ def check_claim(data: Data, record: GraphRecord, distances: sparse.csr_matrix | 
         return as_claimed
     unknown = as_claimed._replace(record=replace(record, views=()))
     weights = data.obsp.get(record.keys.connectivities)
-    if (
-        not record.format
-        and sparse.issparse(weights)
-        and not claims.weights_follow(as_csr(weights, str(record.slot)), distances)
-    ):
+    if sparse.issparse(weights) and not claims.weights_follow(as_csr(weights, str(record.slot)), distances):
         return unknown._replace(record=replace(unknown.record, is_bare=True))
     matches = []
     for named, view in candidates:

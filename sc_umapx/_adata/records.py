@@ -90,10 +90,10 @@ class ViewRecord:
             "fingerprint": self.fingerprint,
         }
 
-    def is_readable(self, data: Data) -> bool:
-        """Tell whether it is still there in full, and can be measured again."""
-        if self.slot is None or self.metric.is_lost or not self.slot.exists(data):
-            return self.given is not None
+    def is_there(self, data: Data) -> bool:
+        """Tell whether its values are still there in full."""
+        if self.slot is None or not self.slot.exists(data):
+            return False
         return self.width is None or (*self.slot.get(data).shape, 1)[1] >= self.width
 
 
@@ -131,6 +131,10 @@ class GraphRecord:
     def slot(self) -> Slot:
         """Where the weights lie."""
         return Slot("obsp", self.keys.connectivities)
+
+    def is_readable(self, data: Data) -> bool:
+        """Tell whether all views can be measured again."""
+        return all(view.is_there(data) and not view.metric.is_lost for view in self.views)
 
     def with_views(self, views: Sequence[ViewRecord]) -> GraphRecord:
         """Return the record of a plain search of other views, for as many neighbors."""
@@ -179,7 +183,8 @@ class GraphRecord:
         rows = [view.row() for view in self.views]
         if len(rows) < 2:
             return {"view": rows[0]} if rows else {}
-        table = {name: [row[name] for row in rows] for name in rows[0]} | {"weight": self.weights, **self.evidence}
+        table: dict[str, Any] = {name: [row[name] for row in rows] for name in rows[0]}
+        table |= {"weight": self.weights, **self.evidence}
         table["metric_kwds"] = {str(i): options for i, options in enumerate(table["metric_kwds"]) if options}
         numbers = ("n_pcs", "local_connectivity", "bandwidth", "weight")
         return {

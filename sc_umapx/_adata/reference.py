@@ -94,7 +94,7 @@ def _choose_views(data: Data, embedding: Embedding, use: Use, workers: Workers) 
     record = embedding.source(data, use, workers)
     wanted = [view.name for view in record.views]
     # Some of a joint graph's views are still searched by its rule.
-    is_joint = whole and whole.anchor and all(view.is_readable(data) for view in whole.views)
+    is_joint = whole and whole.anchor and whole.is_readable(data)
     is_among = whole and {view.slot for view in record.views} <= {view.slot for view in whole.views}
     return whole if whole and is_joint and is_among else record, wanted
 

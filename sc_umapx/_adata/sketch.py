@@ -61,7 +61,7 @@ def open_streams(data: Data, records: Sequence[ViewRecord]) -> list[Stream]:
             raise ValueError(
                 f"`sketch` needs coordinates, and the view {view.name!r} has none. Name others with `use`."
             )
-        if not view.is_readable(data):
+        if not view.is_there(data):
             raise KeyError(
                 f"A sketch needs coordinates, and `{view.slot}` is missing or too narrow. "
                 f"Compute it, or set `use` to one of {list(part_of(data, view.slot.modality).obsm)}."

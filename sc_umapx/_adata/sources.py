@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 from scipy import sparse
 
-from .._matrices import as_connectivities, as_matrix
+from .._matrices import as_matrix
 from .._runtime import warn
 from ..core import claims
 from ..core.backend.workers import Workers
-from .graphs import find_graph, graph_fingerprint, graph_name, graph_names, stored_distances
+from .graphs import find_graph, graph_fingerprint, graph_name, graph_names, stored_distances, stored_graph
 from .modalities import is_mudata, modality_names, part_of, split_name
 from .origins import UNKNOWN_SEARCH, check_claim, examine
 from .records import DEFAULT_GRAPH, GraphRecord, ViewRecord
@@ -88,8 +88,13 @@ def verified(data: Data, record: GraphRecord, workers: Workers) -> GraphRecord:
     """Return a stored graph's record with the views that it is known to come from, which may be none."""
     if record.parts and not record.views:
         return with_views_of_parts(data, record, workers)
+    if record.format == 1 or (record.format and not sparse.issparse(data.obsp.get(record.slot.key))):
+        return record
     if record.format:
-        return _unless_edited(data, record, workers)
+        graph = stored_graph(data, record, workers)
+        if graph_fingerprint(graph.connectivities, workers) == record.checks.get("graph_fingerprint"):
+            return record
+        return record if (found := examine(data, record, graph, workers)).problem else found.record
     found = check_claim(data, record, stored_distances(data, record, workers), workers)
     if found.problem and found.record.views:
         warn(f"{found.problem}. Its present values are used; to confirm that, name it with `use`.")
@@ -99,16 +104,6 @@ def verified(data: Data, record: GraphRecord, workers: Workers) -> GraphRecord:
         if claims.lists_nearest(view.values, view.metric, edges, workers):
             return replace(record, views=[ViewRecord.at(data, Slot(""))], correction=UNKNOWN_SEARCH)
     return found.record
-
-
-def _unless_edited(data: Data, record: GraphRecord, workers: Workers) -> GraphRecord:
-    if record.format == 1 or not sparse.issparse(stored := data.obsp.get(record.slot.key)):
-        return record
-    weights = as_connectivities(stored, str(record.slot), workers)
-    if graph_fingerprint(weights, workers) == record.checks.get("graph_fingerprint"):
-        return record
-    found = examine(data, record, weights, stored_distances(data, record, workers), workers)
-    return record if found.problem else found.record
 
 
 def with_views_of_parts(data: Data, record: GraphRecord, workers: Workers) -> GraphRecord:

@@ -12,7 +12,9 @@ from scipy import sparse
 
 from .arrays import Array, Floats, Graph, Ints, Matrix, Neighbors
 from .backend.workers import Workers
+from .graph.coalesce import pooled_distances
 from .graph.fuzzy import Calibration, as_graph, fuzzy_graph
+from .graph.space import side_by_side
 from .layout.density import log_radii
 from .layout.embed import lay_out
 from .layout.geometry import Geometry
@@ -74,6 +76,12 @@ class NeighborGraph:
     ) -> Self:
         """Return the fuzzy graph of `neighbors`."""
         return cls(fuzzy_graph(neighbors, calibration, workers), as_graph(neighbors).to_csr(), coordinates)
+
+    @classmethod
+    def merged(cls, connectivities: Graph, parts: Sequence[NeighborGraph], weights: Sequence[float]) -> Self:
+        """Give coalesced weights their parts' coordinates and distances; their own are alike at every density."""
+        distances = pooled_distances([part.distances for part in parts], weights)
+        return cls(connectivities, distances, side_by_side([part.coordinates for part in parts], weights))
 
     def take(self, cells: Ints) -> Self:
         """Return the edges among `cells`, in that order."""

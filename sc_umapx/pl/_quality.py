@@ -70,16 +70,7 @@ def parameter_grid(
         Further arguments of the layout in :func:`~sc_umapx.tl.umap`, for every panel.
     rng, n_jobs
         As in :func:`~sc_umapx.tl.umap`.
-    ax
-        Axes to draw into, one for each panel, row by row.
-    show
-        Show the figure, or return the axes.
-    **kwargs
-        Passed to :func:`scanpy.pl.embedding`.
-
-    Returns
-    -------
-    None if shown, else the axes row by row.
+    {axes}
     """
     sizes = [whole_number("n_neighbors", size, 2) for size in np.ravel(n_neighbors).tolist()]
     gaps = [real_numbers(min_dist=gap)["min_dist"] for gap in np.ravel(min_dist).tolist()]
@@ -143,18 +134,8 @@ def compare(
         The scores to print: any columns of :func:`sc_umapx.metrics.compare` that need no labels.
     baseline, n_neighbors, use, metric, n_samples, rng, n_jobs
         As in :func:`sc_umapx.metrics.compare`.
-    ncols
-        The number of panels in a row.
-    ax
-        Axes to draw into, one for each panel, the baseline's last.
-    show
-        Show the figure, or return the axes.
-    **kwargs
-        Passed to :func:`scanpy.pl.embedding`.
-
-    Returns
-    -------
-    None if shown, else the axes.
+    {ncols}
+    {axes}
     """
     names = [scores] if isinstance(scores, str) else list(scores)
     values, captions = _values(adata, color, kwargs), []

@@ -3,6 +3,7 @@ from typing import Any
 
 from .._adata.maps import Embedding
 from .._adata.slots import Data, Name
+from .._spelling import public
 from ._common import Axes, draw, finish, names_of, panels
 
 REFERENCE_COLOR, QUERY_COLOR = "0.85", "#1f4e79"
@@ -10,6 +11,7 @@ REFERENCE_COLOR, QUERY_COLOR = "0.85", "#1f4e79"
 TOTAL_AREA, MAX_DOT = 120_000, 40
 
 
+@public()
 def query(
     query: Data,
     reference: Data,
@@ -35,18 +37,8 @@ def query(
         The query's embedding.
     reference_basis
         The reference's embedding, if it has another name.
-    ncols
-        The number of panels in a row.
-    ax
-        Axes to draw on, one for each panel.
-    show
-        Show the figure instead of returning its axes.
-    **kwargs
-        For :func:`scanpy.pl.embedding`, which draws the query.
-
-    Returns
-    -------
-    The axes, or a list of them, unless the figure is shown.
+    {ncols}
+    {axes}
     """
     embedding = Embedding.read(query, basis)
     mapped, fixed = embedding.positions, Embedding.read(reference, reference_basis or basis).positions

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._adata.maps import Embedding, basis_key
 from .._adata.slots import Name
+from .._spelling import public
 from ..core.arrays import Array
 from ..core.layout.geometry import TURN
 from ._common import Axes, color_values, draw, finish, names_of, panels
@@ -26,6 +27,7 @@ BAND, GOLDEN_RATIO = 0.25, (1 + 5**0.5) / 2
 ZOOM = 1.4
 
 
+@public()
 def sphere(
     adata: Any,
     basis: Name = "umap",
@@ -54,18 +56,8 @@ def sphere(
         The meridian in the middle of the map, in degrees. Change it to bring a cluster off the rim.
     projection
         `"3d"` draws the globe itself.
-    ncols
-        Panels per row.
-    ax
-        Axes to draw in, one for each panel.
-    show
-        Show the figure, or return the axes. By default as `scanpy.settings.autoshow` says.
-    **kwargs
-        Passed to :func:`scanpy.pl.embedding`.
-
-    Returns
-    -------
-    None, or the axes if the figure is not shown.
+    {ncols}
+    {axes}
     """
     points = _read(adata, basis, "sphere", (3,))
     around = (np.arctan2(points[:, 1], points[:, 0]) - np.radians(longitude) + np.pi) % TURN - np.pi

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._adata.changes import Changes
-from .._adata.current import read_parts
+from .._adata.current import Graphs
 from .._adata.graphs import find_graph
 from .._adata.maps import Embedding
 from .._adata.records import DEFAULT_GRAPH, GraphRecord
@@ -57,18 +57,8 @@ def views(
         The joint graph; by default the one that `basis` was laid out from.
     rng, n_jobs
         As in :func:`~sc_umapx.tl.umap`.
-    ncols
-        The number of panels in a row.
-    ax
-        The axes to draw in: one for each view, and one for the joint embedding.
-    show
-        Show the figure, or return its axes.
-    **kwargs
-        Passed to :func:`scanpy.pl.embedding`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
+    {ncols}
+    {axes}
     """
     embedding = Embedding.read(adata, basis)
     joint, record = embedding.positions, _joint_record(adata, embedding, use)
@@ -117,16 +107,7 @@ def view_agreement(
         The embedding to draw the cells in, or None to leave that panel out.
     use
         The joint graph; by default the one that `basis` was laid out from.
-    ax
-        The axes to draw in, one for each panel.
-    show
-        Show the figure, or return its axes.
-    **kwargs
-        Passed to :func:`scanpy.pl.embedding`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
+    {axes}
     """
     embedding = None if basis is None else Embedding.read(adata, basis)
     record = _joint_record(adata, embedding, use)
@@ -170,7 +151,7 @@ def _graphs_alone(
 ) -> Iterator[tuple[str, float, Array, NeighborGraph]]:
     """Give the name, weight, cells and own graph of each view, or of each graph that was coalesced."""
     if record.parts:
-        parts = read_parts(adata, record.parts.names, Changes(), workers)
+        parts = Graphs(adata, Changes(), workers).parts(record)
         for name, weight, graph in zip(record.parts.names, record.options.weights or (), parts, strict=True):
             present = np.diff(graph.connectivities.indptr) > 0
             yield name, weight, present, graph.take(np.flatnonzero(present).astype(np.int32))

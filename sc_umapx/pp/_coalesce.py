@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 
 from .._adata.arguments import check_combine, checked_weights
 from .._adata.changes import Changes, check_writable
-from .._adata.current import build_again, has_graph
+from .._adata.current import Graphs, has_graph
 from .._adata.graphs import GraphMatrices, graph_name, matrices_of, new_graph_keys, write_graph
 from .._adata.modalities import is_mudata, modality_names
 from .._adata.records import GraphRecord, Parts
@@ -75,7 +75,7 @@ def coalesce(
     )
     changes, keys = Changes(), new_graph_keys(adata, out)
     with working(n_jobs) as workers:
-        built = build_again(adata, GraphRecord((), options, keys, parts=Parts(names, floor)), changes, workers)
+        built = Graphs(adata, changes, workers).build(GraphRecord((), options, keys, parts=Parts(names, floor)))
     if out is True:
         return matrices_of(built)
     write_graph(adata, built, changes)

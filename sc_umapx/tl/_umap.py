@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._adata.changes import Changes, check_writable
-from .._adata.current import chosen_graph
+from .._adata.current import Graphs
 from .._adata.maps import Embedding, describe_map, new_map_key, write_derived, write_map
 from .._adata.sketch import embed_by_sketch
 from .._adata.slots import Data, Name, Slot, listed
@@ -138,7 +138,7 @@ def umap(
     with working(n_jobs) as workers:
         start = read_start(adata, init_pos, options, seed, workers)
         if sketch is None:
-            source = chosen_graph(adata, named, starts_from, seed, changes, workers)
+            source = Graphs(adata, changes, workers, seed).chosen(named, starts_from)
             layout = embed(source.graph, options, seed, workers, start)
             positions = layout.positions
         else:

@@ -250,7 +250,7 @@ def test_a_modalitys_balanced_graph_is_refused_and_can_be_coalesced():
 )
 def test_a_balanced_graph_is_laid_out_and_scored_but_not_refitted(refit):
     sc.pp.bbknn(adata := two_batches(1)["rna"])
-    assert shown(adata, BATCH) < 0.7
+    assert shown(adata, BATCH) < purity(ux.tl.umap(adata, use="X_pca", out=True), BATCH) - 0.1
     assert ux.metrics.continuity(adata) == ux.metrics.continuity(adata, use="X_pca")
     with refused(adata, ValueError, r"would drop.*BBKNN.*use=\['X_pca'\]"):
         refit(adata)
