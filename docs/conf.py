@@ -30,3 +30,10 @@ if "offline" in tags:  # noqa: F821 (Sphinx defines it)
 
 html_theme = "sphinx_book_theme"
 html_title = project
+
+# Show signatures as written. The older names that functions also take are listed in migrating.md, and
+# autodoc fails to find their defaults in the source.
+for module in (sc_umapx.pp, sc_umapx.tl, sc_umapx.metrics, sc_umapx.pl):
+    for name in module.__all__:
+        if hasattr(function := getattr(module, name), "__wrapped__"):
+            vars(function).pop("__signature__", None)
