@@ -41,7 +41,7 @@ def require_graph(data: Data, key: str | None) -> GraphRecord | None:
     if record is None and key not in (None, DEFAULT_GRAPH):
         raise KeyError(
             f"There is no graph under `uns[{key!r}]`. Build it with `pp.neighbors`, "
-            f"or set `neighbors_key` to one of {graph_names(data)}."
+            f"or set `use` to one of {graph_names(data)}."
         )
     return record
 
@@ -143,7 +143,7 @@ def check_readable(record: GraphRecord) -> None:
         if view.slot is None or view.metric.is_lost:
             raise ValueError(
                 f"`{record.slot}` was built from a function or a matrix of distances, which `uns` cannot hold. "
-                "Name coordinates with `use`, and their `metric` where there is one to set."
+                "Name coordinates with `use`."
             )
 
 

@@ -347,7 +347,7 @@ def test_a_newer_format_is_refused_by_name(small, record):
         (lambda x: x * 1e30, {}, ValueError, "same scale"),
         (np.copy, {"obs": "cell_typ"}, KeyError, "cell_type"),
         (np.copy, {"basis": "tsne"}, KeyError, "X_umap"),
-        (np.copy, {"neighbors_key": "other"}, KeyError, "neighbors_key"),
+        (np.copy, {"neighbors_key": "other"}, KeyError, "no graph under"),
         (np.copy, {"key_added": "X_pca"}, ValueError, "another `out`"),
     ],
 )
