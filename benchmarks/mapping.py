@@ -1,6 +1,7 @@
 """Mapping new cells: speed and accuracy beside umap-learn's `transform`, and novelty.
 
 python benchmarks/mapping.py speed                    100,000 simulated cells, both tools
+python benchmarks/mapping.py study                    the genes of 100,000 shifted cells, beside symphonypy
 python benchmarks/mapping.py one                      read a million-cell reference and map one cell
 python benchmarks/mapping.py accuracy [FILE.h5ad ...] hold out 30%; files need a column of types
 python benchmarks/mapping.py novelty [FILE.h5ad ...]  also remove each type from the reference in turn
@@ -10,13 +11,16 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from common import as_adata, fresh_seed, in_turns, simulate
+from scipy import sparse
 from scipy.spatial import KDTree
 
 import sc_umapx as ux
@@ -62,6 +66,53 @@ def speed(options):
         ours, theirs = in_turns([ingest, partial(peer(known, backend).transform, new)], 5)
         print(f"sc_umapx, with index, labels and novelty: {ours:.2f} s")
         print(f"umap-learn ({backend}), transform alone: {theirs:.2f} s, {theirs / ours:.1f} times as long")
+
+
+def simulated_study(n_cells, number, options):
+    """Return log-normalised counts of 20 types. Each study detects each gene more or less well."""
+    shared, own = np.random.default_rng(options.seed), np.random.default_rng([options.seed, number])
+    profiles = shared.lognormal(-2.8, 1.3, options.genes) * shared.lognormal(0, 0.5, (20, options.genes))
+    profiles *= own.lognormal(0, 0.3, options.genes)
+    types = own.integers(20, size=n_cells)
+    blocks = np.array_split(types, -(-n_cells // 2000))
+    counts = sparse.vstack([sparse.csr_matrix(own.poisson(profiles[block]), dtype="f4") for block in blocks])
+    adata = ad.AnnData(counts, {"cell_type": types.astype(str), "study": [str(number)] * n_cells})
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    return adata
+
+
+def study(options):
+    import symphonypy
+
+    parts = [simulated_study(options.reference // 3, number, options) for number in range(3)]
+    reference, new = ad.concat(parts, index_unique="-"), simulated_study(options.cells, 3, options)
+    sc.pp.highly_variable_genes(reference, n_top_genes=2000, subset=True)
+    sc.pp.scale(reference, max_value=10)
+    sc.pp.pca(reference, 30)
+    symphonypy.pp.harmony_integrate(reference, "study")
+    ux.tl.umap(reference, use="X_pca_harmony")
+    queries = [ad.AnnData(new.X, var=new.var) for _ in range(2)]
+
+    def ingest():
+        queries[0] = ad.AnnData(new.X, var=new.var)
+        ux.tl.ingest(queries[0], reference, "cell_type")
+
+    def symphony():
+        symphonypy.tl.map_embedding(queries[1], reference)
+        symphonypy.tl.per_cell_confidence(queries[1], reference)
+        symphonypy.tl.transfer_labels_kNN(queries[1], reference, "cell_type", n_neighbors=N_VOTERS)
+
+    print(f"{new.n_obs:,} cells of {new.n_vars:,} genes onto {reference.n_obs:,}")
+    calls = {"sc_umapx, with positions": ingest, "symphonypy, without": symphony}
+    for number, ((name, call), time) in enumerate(zip(calls.items(), in_turns([*calls.values()], 3), strict=True)):
+        tracemalloc.start()
+        call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        right = np.mean(np.asarray(queries[number].obs["cell_type"]) == np.asarray(new.obs["cell_type"]))
+        print(f"{name}: {time:.2f} s, {peak / 1e6:,.0f} MB allocated at the peak, {right:.3f} right")
+    print("corrected:", queries[0].uns["umap"]["sc_umapx"].get("corrected"))
 
 
 def one(options):
@@ -151,11 +202,12 @@ def novelty(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (speed, one, accuracy, novelty)}
+    parts = {part.__name__: part for part in (speed, study, one, accuracy, novelty)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--cells", type=int, help="new cells for `speed`, reference cells for `one`")
-    parser.add_argument("--reference", type=int, default=50_000, help="reference cells for `speed`")
+    parser.add_argument("--cells", type=int, help="new cells; for `one`, reference cells")
+    parser.add_argument("--reference", type=int, default=50_000, help="reference cells for `speed` and `study`")
+    parser.add_argument("--genes", type=int, default=4000, help="genes for `study`")
     parser.add_argument("--backends", nargs="+", default=["auto"], help="umap-learn's neighbor searches")
     parser.add_argument("--labels", default="cell_type", help="the column of `obs` with the types")
     parser.add_argument("--seed", type=int)

@@ -157,3 +157,12 @@ def digest(points, metric=None, *, n_jobs=None, **arguments):
     adata = neighbored(points, metric=metric, n_jobs=n_jobs)
     ux.tl.umap(adata, n_jobs=n_jobs, **arguments)
     return hashlib.sha256(repr([as_bytes(adata.obsp), as_bytes(adata.obsm["X_umap"])]).encode()).hexdigest()
+
+
+def corrected_digest(points):
+    """Return a hash of every bit of a shifted half of `points`, mapped onto the other."""
+    reference, query = cells(points[::2], points[::2, 0] > 0), cells(points[1::2] + 1)
+    ux.tl.umap(reference, maxiter=20)
+    ux.tl.ingest(query, reference, "cell_type", obsm="X_pca")
+    assert query.uns["umap"]["sc_umapx"]["corrected"]
+    return hashlib.sha256(repr([as_bytes(query.obsm), as_bytes(query.obs)]).encode()).hexdigest()

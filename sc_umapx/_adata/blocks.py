@@ -11,6 +11,7 @@ from scipy import sparse
 from .._matrices import as_matrix, magnitude
 from ..core.arrays import Array, Matrix
 from ..core.backend.workers import Workers
+from ..core.transform.batches import describe_cells
 from .modalities import align_rows, positions_in
 
 type Task[Result] = Callable[[list[Matrix], Workers], Result]
@@ -66,10 +67,12 @@ class Stream:
         return matrix
 
     def sample(self, count: int) -> Matrix:
-        """Read up to `count` rows; of a Dask array from its first chunk, so as not to compute it all."""
-        return self.rows(
-            spaced(self.values.chunks[0][0] or self.n_cells if is_dask(self.values) else self.n_cells, count)
-        )
+        """Read up to `count` rows."""
+        return self.rows(self.sampled(count))
+
+    def sampled(self, count: int) -> Array:
+        """Choose up to `count` rows; of a Dask array from its first chunk, so as not to compute it all."""
+        return spaced(self.values.chunks[0][0] or self.n_cells if is_dask(self.values) else self.n_cells, count)
 
 
 def aligned(stream: Stream, data: Any, modality: str | None, *, may_lack: bool) -> Stream:
@@ -88,6 +91,17 @@ def aligned(stream: Stream, data: Any, modality: str | None, *, may_lack: bool) 
 def spaced(n_cells: int, count: int) -> Array:
     """Return up to `count` rows, evenly spaced."""
     return np.arange(0, n_cells, max(1, -(-n_cells // count)))
+
+
+def described(streams: Sequence[Stream], workers: Workers) -> Array:
+    """Return for each cell a bit for each stream that it has, and a checksum of its values."""
+    return np.hstack(over_blocks(describe_cells, streams, "sampling", workers))
+
+
+def random_rows(stream: Stream, count: int, workers: Workers) -> Matrix:
+    """Read about `count` rows, which are the same in whatever order the cells come."""
+    digests = described([stream], workers)[1]
+    return stream.rows(np.flatnonzero(digests <= np.sort(digests)[:count][-1]))
 
 
 def over_blocks[Result](

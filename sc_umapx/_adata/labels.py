@@ -1,16 +1,22 @@
-"""Columns of the reference's `obs`, as the core transfers them and as the query gets them."""
+"""The reference's columns and matrices, as the core transfers them and as the query gets them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.arrays import Array
-from ..core.transform.labels import Annotation, Categories, Numbers
-from .changes import Changes
-from .slots import Name, read_column
+from .._matrices import as_matrix
+from .._runtime import check_memory, warn
+from ..core.arrays import Array, dense
+from ..core.transform.labels import Annotation, Categories, Numbers, Probabilities, Table
+from .changes import Changes, free_key
+from .modalities import align_rows, part_of, positions_in
+from .slots import Data, Name, Slot, read_column
+
+# Whole numbers are labels if they repeat, and there are at most so many or they count up from 0 or 1.
+MAX_SCATTERED_LABELS = 100
 
 
 @dataclass(frozen=True)
@@ -18,39 +24,141 @@ class Column:
     """One column to transfer. Its `dtype` is categorical, bool or float."""
 
     name: str
-    annotation: Annotation
+    annotations: list[Annotation]
     dtype: Any
-    colors: Any
+    colors: Any = None
+    min_confidence: float = 0.0
 
-    def write(self, values: Array, confidence: Array, changes: Changes) -> None:
-        """Add the query's two columns to `changes`."""
-        if isinstance(self.dtype, pd.CategoricalDtype):
-            values = pd.Categorical.from_codes(values, dtype=self.dtype)
-        changes["obs", self.name] = values.astype(bool) if self.dtype is bool else values
-        changes["obs", f"{self.name}_confidence"] = confidence
+    def write(self, results: Iterator[Array], query: Data, changes: Changes) -> None:
+        """Take its results, and add them to `changes`."""
+        values, confidence = next(results), next(results)
+        if self.dtype is not float:
+            is_bool = self.dtype is bool
+            dtype = pd.CategoricalDtype([False, True]) if is_bool else self.dtype
+            values = pd.Categorical.from_codes(np.where(confidence < self.min_confidence, -1, values), dtype=dtype)
+            values = (
+                (pd.array(values, "boolean") if self.min_confidence else values.astype(bool))
+                if is_bool
+                else values
+            )
+            if len(self.annotations) > 1:
+                table = pd.DataFrame(next(results), query.obs_names, dtype.categories.astype(str))
+                changes["obsm", f"{self.name}_probabilities"] = table
+        changes["obs", self.name], changes["obs", f"{self.name}_confidence"] = values, confidence
         if self.colors is not None:
             changes["uns", f"{self.name}_colors"] = np.array(self.colors)
 
 
-def read_columns(reference: Any, obs: Name | Iterable[Name] | None, cells: Any) -> list[Column]:
+@dataclass(frozen=True)
+class Predicted:
+    """One matrix to transfer, and the names of its columns if it has any."""
+
+    name: str
+    annotations: list[Annotation]
+    columns: pd.Index | None
+
+    def write(self, results: Iterator[Array], query: Data, changes: Changes) -> None:
+        """Take its result, and add it to `changes`."""
+        values = next(results)
+        named = values if self.columns is None else pd.DataFrame(values, query.obs_names, self.columns)
+        changes["obsm", f"{self.name}_predicted"] = named
+
+
+def read_columns(
+    reference: Data, obs: Name | Iterable[Name] | None, cells: Any, min_confidence: float, *, probabilities: bool
+) -> list[Column]:
     """Return the named columns, for those of the reference's `cells` that are searched."""
-    names = [] if obs is None else obs if isinstance(obs, Iterable) and not isinstance(obs, str) else [obs]
-    columns = [read_column(reference, name, "obs") for name in names]
-    return list({column.name: _column(reference, column.name, column.iloc[cells]) for column in columns}.values())
+    found = [read_column(reference, name, "obs") for name in _names(obs)]
+    columns = {series.name: _column(reference, series.name, series.iloc[cells]) for series in found}
+    for name, column in columns.items():
+        if isinstance(labels := column.annotations[0], Categories):
+            n_labels = 2 if column.dtype is bool else len(column.dtype.categories)
+            more = [Probabilities(labels.codes, n_labels)] * probabilities
+            columns[name] = replace(column, annotations=[labels, *more], min_confidence=min_confidence)
+    return list(columns.values())
 
 
-def _column(reference: Any, name: str, values: pd.Series) -> Column:
+def read_matrices(
+    reference: Data, obsm: Name | Iterable[Name] | None, cells: Any, n_query: int
+) -> list[Predicted]:
+    """Return the named matrices: keys of `obsm`, or the values of a layer or a modality."""
+    matrices = []
+    for name in _names(obsm):
+        slot = Slot.of(reference, name, "obsm")
+        key, slot = slot.key or slot.modality or "X", replace(slot, attribute=slot.attribute or "X")
+        if slot.attribute not in {"obsm", "layers", "X"}:
+            raise TypeError(f"`obsm` must name a matrix with a row for each cell, and `{slot}` is none.")
+        stored = slot.get(reference, "obsm")
+        values = as_matrix(stored, f"adata_ref.{slot}")
+        n_bytes = 4 * values.shape[1] * (reference.n_obs + 2 * n_query)
+        check_memory(n_bytes, f"Transferring `{slot}`", "Put the columns that you need into `obsm`.")
+        values = align_rows(dense(values), positions_in(reference, slot.modality), reference.n_obs)[cells]
+        names = (
+            part_of(reference, slot.modality).var_names
+            if slot.attribute != "obsm"
+            else getattr(stored, "columns", None)
+        )
+        matrices.append(Predicted(key, [Table(_finite(values.astype(np.float32, order="C"), str(slot)))], names))
+    return matrices
+
+
+def keep_own_columns(query: Data, names: list[str], earlier: list[str], changes: Changes) -> list[str]:
+    """Move aside what the columns in `changes` would replace, unless an `earlier` mapping wrote it.
+
+    Return the checksums by which the next mapping knows the new columns.
+    """
+    written = []
+    for name in names:
+        new = {key: pd.Series(changes.values["obs", key]) for key in (name, f"{name}_confidence")}
+        written.append(_checksum(name, new.values()))
+        own = {key: read_column(query, key, "obs").reset_index(drop=True) for key in new if key in query.obs}
+        if len(own) == len(new) and _checksum(name, own.values()) in earlier:
+            continue
+        for key in (key for key, values in own.items() if not values.equals(new[key])):
+            kept, colors = free_key([*query.obs, *names], f"{key}_original"), f"{key}_colors"
+            changes["obs", kept], changes["uns", f"{kept}_colors"] = own[key].array, query.uns.get(colors)
+            changes.values.setdefault(("uns", colors), None)
+            warn(f"The query's own `obs[{key!r}]` is now `obs[{kept!r}]`: the transferred one takes its name.")
+    return written
+
+
+def _checksum(name: str, columns: Iterable[pd.Series]) -> str:
+    """Return a checksum of the cells' labels with their confidence, in whatever order."""
+    return f"{name}:{pd.util.hash_pandas_object(pd.concat(columns, axis=1), index=False).sum():x}"
+
+
+def _names(names: Name | Iterable[Name] | None) -> Iterable[Name]:
+    return (
+        [] if names is None else names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    )
+
+
+def _column(reference: Data, name: str, values: pd.Series) -> Column:
     if values.dtype == bool:
-        return Column(name, Categories(values.to_numpy(np.int32)), bool, None)
-    if not pd.api.types.is_any_real_numeric_dtype(values):
-        labels = pd.Categorical(values)
-        return Column(
-            name, Categories(labels.codes.astype(np.int32)), labels.dtype, reference.uns.get(f"{name}_colors")
-        )
-    numbers = values.to_numpy(np.float64, na_value=np.nan)
-    if np.isinf(numbers).any():
-        raise ValueError(
-            f"`adata_ref.obs[{name!r}]` has infinite values, which have no mean. Replace them by NaN."
-        )
-    known = numbers[~np.isnan(numbers)]
-    return Column(name, Numbers(numbers, float(known.var()) if len(known) and np.ptp(known) else 0.0), float, None)
+        return Column(name, [Categories(values.to_numpy(np.int32))], bool)
+    if pd.api.types.is_any_real_numeric_dtype(values):
+        numbers = _finite(values.to_numpy(np.float64, na_value=np.nan), f"obs[{name!r}]")
+        if not _are_labels(known := numbers[~np.isnan(numbers)]):
+            return Column(
+                name, [Numbers(numbers, float(known.var()) if len(known) and np.ptp(known) else 0.0)], float
+            )
+        values = pd.Series(pd.Categorical(numbers, np.unique(known))).cat.rename_categories(int)
+    labels = pd.Categorical(values)
+    return Column(
+        name, [Categories(labels.codes.astype(np.int32))], labels.dtype, reference.uns.get(f"{name}_colors")
+    )
+
+
+def _are_labels(numbers: Array) -> bool:
+    """Tell numbers of clusters from measurements, among them counts."""
+    if not len(numbers) or (numbers != np.rint(numbers)).any():
+        return False
+    distinct = np.unique(numbers)
+    counts_up = distinct[0] <= 1 and distinct[-1] < 1.1 * len(distinct)
+    return bool(counts_up or len(distinct) <= MAX_SCATTERED_LABELS) and 2 * len(distinct) <= len(numbers)
+
+
+def _finite(values: Array, slot: str) -> Array:
+    if np.isinf(values).any():
+        raise ValueError(f"`adata_ref.{slot}` has infinite values, which have no mean. Replace them by NaN.")
+    return values

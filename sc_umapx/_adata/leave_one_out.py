@@ -11,7 +11,7 @@ import numpy as np
 from ..core.arrays import Array, Floats, Ints
 from ..core.linalg import matmul
 from .modalities import part_of
-from .projection import loadings_key, pca_record, recover
+from .pca import Pca, loadings_keys, pca_record
 from .slots import Slot
 
 # With more cells per gene than this, a cell bends the components by less than 2%.
@@ -24,11 +24,7 @@ N_PAIRED_CELLS = 512
 def scores_as_new(reference: Any, slot: Slot, cells: Ints) -> Floats | None:
     """Return the leave-one-out scores of `cells`; None if the stored ones will do, or have to."""
     key, part = slot.key, part_of(reference, slot.modality)
-    if (
-        slot.attribute != "obsm"
-        or loadings_key(part, key) is None
-        or part.n_obs > MAX_CELLS_PER_GENE * part.n_vars
-    ):
+    if slot.attribute != "obsm" or not loadings_keys(part, key) or part.n_obs > MAX_CELLS_PER_GENE * part.n_vars:
         return None
     if slot.modality is not None:
         cells = part.obs_names.get_indexer(reference.obs_names[cells]) if part.obs_names.is_unique else cells
@@ -38,12 +34,12 @@ def scores_as_new(reference: Any, slot: Slot, cells: Ints) -> Floats | None:
         return None
     order = np.argsort(cells, kind="stable")
     try:
-        projection, seen, _ = recover(part, key, cells[order])
+        pca = Pca.recover(part, [key], cells[order])
     except KeyError, ValueError:  # a query with its own scores does not need the reference's `X`
         return None
     as_new = scores[cells].astype(np.float32)
-    centred = seen - seen.mean(axis=0, dtype=np.float64).astype(np.float32)
-    residuals = centred - matmul(matmul(centred, projection.loadings), projection.loadings.T)
+    centred = pca.measured.seen - pca.measured.seen.mean(axis=0, dtype=np.float64).astype(np.float32)
+    residuals = centred - matmul(matmul(centred, pca.loadings), pca.loadings.T)
     as_new[order] *= _shrinkage(residuals, variances * (part.n_obs - 1), part.n_obs)
     return as_new
 

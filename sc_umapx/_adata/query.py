@@ -1,21 +1,28 @@
 """Find the query's cells in the very representation that the reference's map was made from."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from .._runtime import warn
-from ..core.arrays import Array, Matrix
+from ..core.arrays import Array, Matrix, dense, has_values
 from ..core.backend.workers import Workers
-from .blocks import Stream, aligned
+from ..core.fingerprint import fingerprint
+from .axes import agree, is_own_pca
+from .blocks import Stream, aligned, over_blocks, spaced
 from .changes import Changes
-from .features import N_SAMPLED_CELLS, positions_of, scale_mismatch
+from .features import N_SAMPLED_CELLS, positions_of
 from .modalities import is_mudata, modality_names, part_of
-from .projection import loadings_key, pca_record, project
+from .pca import Pca, matrices_of, measured_in, pcas_behind
+from .projection import Genes
 from .reference import Reference
+from .scales import Conversion, ScaleError, Scaling, conversion_for
 from .slots import PCA_KEYS, Name, Slot, layer_slot
 
 
@@ -23,32 +30,155 @@ class MissingViewError(KeyError):
     """The query has neither a view nor the means to make it."""
 
 
-def query_streams(
-    query: Any, data: Any, reference: Reference, layer: Name | None, changes: Changes, workers: Workers
-) -> dict[int, Stream]:
-    """Return by number the query's counterparts of the reference's views. A projected PCA goes into `changes`."""
-    streams, missing, views = {}, {}, reference.model.views.views
-    for number, view in reference.views.items():
-        theirs = view.slot or Slot("X")
+class Counterpart(NamedTuple):
+    """The query's cells in one view. If they are scores before an integration, `unintegrated` names the PCA."""
+
+    stream: Stream
+    unintegrated: str | None = None
+
+
+@dataclass(frozen=True)
+class QueryReader:
+    """Reads a query. Scores whose fingerprint is in `earlier` came from a mapping; new ones go into `written`."""
+
+    layer: Name | None
+    earlier: Collection[str]
+    workers: Workers
+    written: list[str] = field(default_factory=list)
+
+    def read(self, query: Any, data: Any, reference: Reference, changes: Changes) -> dict[int, Counterpart]:
+        """Return the query's views under the numbers of the reference's. A projected PCA goes into `changes`."""
+        found, missing, views = {}, {}, reference.model.views.views
+        for number, view in reference.views.items():
+            theirs, values = view.slot or Slot("X"), views[number].values
+            try:
+                ours, slot = _modality(query, data, theirs.modality), replace(theirs, modality=None)
+                parts = part_of(query, ours), part_of(data, theirs.modality)
+                if slot.attribute == "obsm":
+                    stream, pca = self._scores(*parts, slot, values.shape[1], changes.within(ours))
+                else:
+                    stream, pca = self._variables(*parts, slot, values), None
+            except MissingViewError as error:
+                missing[view.name] = error.args[0]
+                continue
+            name = stream.slot.replace("query.", f"query.mod[{ours!r}]." if ours else "query.", 1)
+            stream = aligned(replace(stream, slot=name), query, ours, may_lack=len(views) > 1)
+            found[number] = Counterpart(stream, pca)
+        if not found:
+            raise KeyError(" ".join(dict.fromkeys(missing.values())))
+        if missing:
+            warn(
+                f"The query lacks the reference's views {list(missing)}, so it is mapped by the others. "
+                f"To confirm that, pass `use={[reference.views[number].name for number in found]}`."
+            )
+        return found
+
+    def _scores(self, query: AnnData, reference: AnnData, slot: Slot, width: int, changes: Changes) -> Counterpart:
+        """Return stored coordinates, unless the genes show them to lie on other axes; else the genes' scores."""
+        key = next((name for name in [slot.key, *PCA_KEYS * slot.is_pca] if name in query.obsm), None)
+        pcas = pcas_behind(reference, slot.key, width)
+        if key is None and not pcas:
+            reason = "The reference has no `varm['PCs']` to project it with. " if slot.is_pca else ""
+            raise MissingViewError(
+                f"`query.{slot}` is missing, and the reference's map was made from it. {reason}"
+                "Compute it for the query with the model that made the reference's."
+            )
         try:
-            ours = _modality(query, data, theirs.modality)
-            parts, slot = (part_of(query, ours), part_of(data, theirs.modality)), replace(theirs, modality=None)
-            stream = _stream(*parts, slot, views[number].values, layer, changes.within(ours), workers)
-        except MissingViewError as error:
-            missing[view.name] = error.args[0]
-            continue
-        stream = replace(
-            stream, slot=stream.slot.replace("query.", f"query.mod[{ours!r}]." if ours else "query.", 1)
+            pca, genes = self._genes(query, reference, pcas, width)
+        except (KeyError, ValueError) as error:
+            if key is None:
+                raise
+            if is_own_pca(query, reference, key, pcas[0] if pcas else slot.key):
+                raise ValueError(
+                    f"`query.obsm[{key!r}]` comes from the query's own PCA, whose axes are not the reference's, "
+                    f"and its genes cannot be projected instead. {error.args[0]} Or compute one representation "
+                    "for both; if this is one, delete the query's stale loadings."
+                ) from None
+            return Counterpart(_same_columns(query, key, reference.obsm[slot.key], width))
+        is_integrated = pca.key != slot.key
+        if key and agree(
+            Stream.of(query.obsm[key], f"query.obsm[{key!r}]"),
+            genes,
+            width,
+            exactly=not (is_integrated or genes.missing),
+        ):
+            self.written.extend(self._if_written_earlier(query, key))
+            return Counterpart(_same_columns(query, key, reference.obsm[slot.key], width))
+        scores, place = genes.project(self.workers), pca.key if is_integrated or key is None else key
+        if place not in query.obsm or self._if_written_earlier(query, place):
+            changes["obsm", place] = scores
+            self.written.append(fingerprint(scores, self.workers))
+        if key and ("obsm", key) not in changes.values:
+            warn(
+                f"`query.obsm[{key!r}]` is not on the reference's axes, as with the query's own PCA. It is left "
+                "as it is, and the cells' genes are projected with the reference's loadings."
+            )
+        stream = Stream(scores, f"query.obsm[{pca.key!r}]", slice(width))
+        return Counterpart(stream, pca.key if is_integrated else None)
+
+    def _if_written_earlier(self, query: AnnData, key: str) -> set[str]:
+        """Return the fingerprint of scores that an earlier mapping wrote, and nothing for any others."""
+        is_array = isinstance(values := query.obsm[key], np.ndarray) and values.ndim == 2
+        return {fingerprint(values, self.workers)} & {*self.earlier} if self.earlier and is_array else set()
+
+    def _genes(self, query: AnnData, reference: AnnData, pcas: list[str], width: int) -> tuple[Pca, Genes]:
+        """Take the genes from `layer`, or else from `X`. Where those will not do, `.raw` may."""
+        if not pcas:
+            raise ValueError("The reference has no loadings in `varm` to project the query with.")
+        sources = [(self._measurements(query, Slot("X")), query.var)]
+        pca, errors = Pca.recover(reference, pcas), []
+        if pca.loadings.shape[1] < width:
+            raise ValueError(
+                f"The reference has loadings for {pca.loadings.shape[1]} of its map's {width} PCs. "
+                "Compute its PCA again."
+            )
+        if self.layer is None and query.raw is not None:
+            sources.append(matrices_of(query, "query")[-1])
+        for stream, var in sources:
+            try:
+                genes = Genes.match(Stream.of(stream.values, stream.slot), var, pca, self.workers)
+            except ValueError as error:
+                errors.append(error)
+            else:
+                return pca, genes
+        raise errors[0]
+
+    def _measurements(self, query: AnnData, usual: Slot) -> Stream:
+        slot = usual if self.layer is None else layer_slot(query, self.layer)
+        if self.layer is None and not usual.exists(query):
+            raise MissingViewError(
+                f"`query.{usual}` is missing, and cells are compared by it. Load it, or name a `layer`."
+            )
+        return Stream(slot.get(query, "layer"), f"query.{slot}")
+
+    def _variables(self, query: AnnData, reference: AnnData, slot: Slot, values: Matrix) -> Stream:
+        """Return the reference's variables, matched by name and on its scale."""
+        stream = self._measurements(query, slot)
+        stream = Stream.of(stream.values, stream.slot)
+        if not query.var_names.equals(reference.var_names):
+            stream = replace(stream, columns=_all_of(reference.var_names, query.var_names, stream.slot))
+        seen = values[spaced(values.shape[0], N_SAMPLED_CELLS)]
+        seen, recorded = dense(seen[has_values(seen)]), Scaling.recorded(reference.var, slice(None))
+        scaling = (recorded and recorded.applied_to(seen)) or Scaling.none(reference.n_vars)
+        try:
+            theirs = measured_in(reference, reference.var_names, seen, scaling, recorded)
+            wider, conversion = conversion_for(replace(stream, may_lack=True), query.var, theirs, self.workers)
+        except ScaleError as error:
+            warn(error.args[0])  # no more, since here a query of nothing but unknown cells would look the same
+            return stream
+        if not (conversion.is_needed and stream.n_cells):
+            return stream
+        blocks = over_blocks(partial(_converted, conversion), [wider], "scaling", self.workers)
+        return Stream(
+            sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks), stream.slot
         )
-        streams[number] = aligned(stream, query, ours, may_lack=len(views) > 1)
-    if not streams:
-        raise KeyError(" ".join(dict.fromkeys(missing.values())))
-    if missing:
-        warn(
-            f"The query lacks the reference's views {list(missing)}, so it is mapped by the others. "
-            f"To confirm that, pass `use={[reference.views[number].name for number in streams]}`."
-        )
-    return streams
+
+
+def _converted(conversion: Conversion, blocks: list[Matrix], workers: Workers) -> Matrix:
+    values = conversion(blocks[0])
+    return (
+        values if conversion.scaling.centre.any() or not conversion.renormalisation else sparse.csr_matrix(values)
+    )
 
 
 def _modality(query: Any, reference: Any, modality: str | None) -> str | None:
@@ -72,61 +202,8 @@ def _modality(query: Any, reference: Any, modality: str | None) -> str | None:
     return None
 
 
-def _stream(
-    query: Any, reference: Any, slot: Slot, values: Matrix, layer: Name | None, changes: Changes, workers: Workers
-) -> Stream:
-    if slot.attribute != "obsm":
-        return _same_variables(_measurements(query, layer, slot), query, reference, values)
-    names = [slot.key, *PCA_KEYS] if slot.is_pca else [slot.key]
-    key = next((name for name in names if name in query.obsm), None)
-    can_project = loadings_key(reference, slot.key) is not None
-    if key is not None and _has_own_pca(query, reference, key, slot.key):
-        problem = f"`query.obsm[{key!r}]` is the query's own PCA, whose axes are not the reference's"
-        if not can_project:
-            raise ValueError(
-                f"{problem}, and the reference has no loadings in `varm` to project it with. "
-                "Compute one representation for both; if this is one, delete the query's stale loadings."
-            )
-        warn(f"{problem}. It is left as it is, and the cells are projected with the reference's loadings.")
-    elif key is not None:
-        return _same_columns(query.obsm[key], f"query.obsm[{key!r}]", reference.obsm[slot.key], values.shape[1])
-    elif not can_project:
-        reason = "The reference has no `varm['PCs']` to project it with. " if slot.is_pca else ""
-        raise MissingViewError(
-            f"`query.{slot}` is missing, and the reference's map was made from it. {reason}"
-            "Compute it for the query with the model that made the reference's."
-        )
-    scores = project(_measurements(query, layer, Slot("X")), query.var, reference, slot.key, workers)
-    if key is None:
-        changes["obsm", slot.key] = scores
-    return Stream(scores, f"query.{slot}", slice(values.shape[1]))
-
-
-def _measurements(query: AnnData, layer: Name | None, usual: Slot) -> Stream:
-    if layer is not None:
-        slot = layer_slot(query, layer)
-        return Stream.of(slot.get(query, "layer"), f"query.{slot}")
-    if not usual.exists(query):
-        raise MissingViewError(
-            f"`query.{usual}` is missing, and cells are compared by it. Load it, or name a `layer`."
-        )
-    return Stream.of(usual.get(query), f"query.{usual}")
-
-
-def _has_own_pca(query: AnnData, reference: AnnData, key: str, theirs_key: str) -> bool:
-    """Tell whether `sc.pp.pca` ran on the query apart from the reference."""
-    if loadings_key(query, key) is None:
-        return False
-    ours, theirs = pca_record(query, key).get("variance"), pca_record(reference, theirs_key).get("variance")
-    if ours is not None and theirs is not None:
-        return not np.array_equal(ours, theirs)
-    # Loadings that only the query has cannot be those of the reference's scores, unless they were dropped.
-    return (name := loadings_key(reference, theirs_key)) is not None and not np.array_equal(
-        query.varm[loadings_key(query, key)], reference.varm[name]
-    )
-
-
-def _same_columns(values: Any, slot: str, theirs: Any, width: int) -> Stream:
+def _same_columns(query: AnnData, key: str, theirs: Any, width: int) -> Stream:
+    values, slot = query.obsm[key], f"query.obsm[{key!r}]"
     if isinstance(values, pd.DataFrame) and isinstance(theirs, pd.DataFrame):
         return Stream.of(values.iloc[:, _all_of(theirs.columns[:width], values.columns, slot)], slot)
     stream = Stream.of(values, slot)
@@ -136,16 +213,6 @@ def _same_columns(values: Any, slot: str, theirs: Any, width: int) -> Stream:
             "Compute it with the model that made the reference's."
         )
     return replace(stream, columns=slice(width))
-
-
-def _same_variables(stream: Stream, query: AnnData, reference: AnnData, values: Matrix) -> Stream:
-    if not query.var_names.equals(reference.var_names):
-        stream = replace(stream, columns=_all_of(reference.var_names, query.var_names, stream.slot))
-    both = (replace(one, may_lack=True).sample(N_SAMPLED_CELLS) for one in (stream, Stream(values, "X")))
-    # Only a warning, since here a query of nothing but unknown cells would look the same.
-    if query.n_obs and (mismatch := scale_mismatch(*both)):
-        warn(f"`{stream.slot}` {mismatch}. Transform it as the reference was, or name a `layer` that is.")
-    return stream
 
 
 def _all_of(wanted: pd.Index, present: pd.Index, slot: str) -> Array:

@@ -9,16 +9,17 @@ from .._matrices import check_finite
 from .._options import layout_options
 from .._runtime import warn
 from ..core import claims
-from ..core.arrays import Array
+from ..core.arrays import Array, Matrix
 from ..core.backend.workers import Workers
 from ..core.graph.space import sample_of
 from ..core.model import Layout, Model
 from ..core.neighbors.distances import distances_for, distances_on_map
+from .blocks import Stream, aligned
 from .graphs import find_graph, graph_names
-from .maps import Embedding, entry_key, pairing
+from .maps import Embedding, pairing
 from .records import DEFAULT_GRAPH, GraphRecord, ViewRecord
 from .sketch import open_streams, read_rows
-from .slots import Data, Name
+from .slots import Data, Name, Slot
 from .sources import Use, check_readable
 from .views import read_views, warn_if_changed, weigh_views
 
@@ -35,7 +36,10 @@ class Reference:
     @classmethod
     def read(cls, data: Data, basis: Name, use: Use, workers: Workers) -> Self:
         """Read and check a reference. `use` chooses among the views that its map records, or replaces them."""
-        embedding = _with_forces(data, Embedding.read(data, basis))
+        stored = Embedding.read(data, basis)
+        if data.n_obs < 2:
+            raise ValueError(f"A reference needs at least 2 cells, and its `n_obs` is {data.n_obs}.")
+        embedding = _with_forces(stored)
         record, wanted = _choose_views(data, embedding, use, workers)
         check_readable(record)
         cells: Array | slice = slice(None)
@@ -45,13 +49,15 @@ class Reference:
         else:
             views = read_views(data, record.views, workers)
         check_finite(positions := embedding.positions[cells], f"adata_ref.obsm[{embedding.key!r}]", workers)
+        layout = Layout(positions, embedding.geometry, embedding.options())
+        digests = () if use.views else warn_if_changed(record, views, workers)
+        is_as_made = bool(digests) and pairing(positions, digests, workers) == embedding.own.get("pairing")
         model = Model(
-            weigh_views(record, views, workers), Layout(positions, embedding.geometry, embedding.options())
+            weigh_views(record, views, workers),
+            layout if is_as_made else layout.gauged(trusts_options=bool(stored.params)),
         )
-        if not use.views:
-            digests = warn_if_changed(record, views, workers)
-            if pairing(positions, digests, workers) != embedding.own.get("pairing"):
-                _check_agreement(model, embedding.key, workers)
+        if not (is_as_made or use.views):
+            _check_agreement(model, embedding.key, workers)
         # New cells have no place in a view of labels or of precomputed distances.
         given = {
             i: view for i, view in enumerate(record.views) if view.kind == "coordinates" and view.name in wanted
@@ -60,18 +66,16 @@ class Reference:
             raise ValueError(f"None of the reference's views {wanted} has coordinates. Name one with `use`.")
         return cls(embedding, model, given, cells)
 
+    def values_in(self, data: Data, number: int, slot: Slot) -> Matrix:
+        """Return the model's cells in a slot that is like the view `number`."""
+        width = self.model.views.views[number].values.shape[1]
+        stream = replace(Stream.of(slot.get(data), f"adata_ref.{slot}"), columns=slice(width))
+        return aligned(stream, data, slot.modality, may_lack=True).rows(np.arange(data.n_obs)[self.cells])
 
-def _with_forces(data: Data, embedding: Embedding) -> Embedding:
-    if data.n_obs < 2:
-        raise ValueError(f"A reference needs at least 2 cells, and its `n_obs` is {data.n_obs}.")
-    if embedding.params:
-        return embedding
-    warn(
-        f"`adata_ref.uns[{entry_key(data, embedding.key)!r}]` is missing, "
-        "so the default `min_dist` and `spread` are assumed."
-    )
+
+def _with_forces(embedding: Embedding) -> Embedding:
     default = layout_options()
-    return replace(embedding, params={"a": default.a, "b": default.b})
+    return embedding if embedding.params else replace(embedding, params={"a": default.a, "b": default.b})
 
 
 def _choose_views(data: Data, embedding: Embedding, use: Use, workers: Workers) -> tuple[GraphRecord, list[str]]:

@@ -47,7 +47,7 @@ def embed_by_sketch(
     fitted = model.fit(views, options, seed, workers, start if isinstance(start, str) else start[cells])
     positions = fitted.layout.positions
     if len(cells) < data.n_obs:
-        mapper = fitted.mapper(range(len(streams)), workers)
+        mapper = fitted.mapper(range(len(streams)), fitted.target(), workers).map
         positions = np.concatenate([block.positions for block in over_blocks(mapper, streams, "mapping", workers)])
         positions[cells] = fitted.layout.positions
     return positions, cells, fitted.layout, describe(record, views, NeighborGraph(fitted.connectivities), workers)

@@ -30,6 +30,10 @@ class Neighbors:
         """Return the `k` nearest of them."""
         return Neighbors(np.ascontiguousarray(self.indices[:, :k]), np.ascontiguousarray(self.distances[:, :k]))
 
+    def rows(self, cells: slice) -> Neighbors:
+        """Return those of some cells."""
+        return Neighbors(self.indices[cells], self.distances[cells])
+
 
 class Graph(NamedTuple):
     """A weighted graph in compressed rows, which kernels can take whole."""
@@ -131,6 +135,6 @@ class Groups(NamedTuple):
         return Groups(np.append(starts, self.starts[-1]), self.members), origins
 
 
-def by_size(table: Mapping[int, float], size: int) -> float:
+def by_size(table: Mapping[Any, float], size: float) -> float:
     """Interpolate a constant that is given for some sizes; beyond them it stays level."""
     return float(np.interp(size, list(table), list(table.values())))

@@ -15,6 +15,8 @@ N_SQUARINGS = 7
 # Wider data is first reduced to its leading subspace, by this many subspace iterations.
 MAX_PCA_WIDTH, N_SUBSPACE_STEPS = 64, 6
 N_POLAR_STEPS = 40
+# The share of the mean variance that is added to each, so that a constant feature cannot decide alone.
+RIDGE = 0.01
 
 
 @inline
@@ -128,6 +130,38 @@ def orthonormal(columns: Array) -> Array:
         row *= 1 / length if length > floors[i] else 0
         rows[i + 1 :] -= (rows[i + 1 :] * row).sum(axis=1, keepdims=True) * row
     return rows.T
+
+
+def covariance(centred: Array) -> Array:
+    """Return the covariance of rows, shrunk the more the fewer there are."""
+    n_cells, n_features = centred.shape
+    products = matmul(centred.T, centred).astype(np.float64) / n_cells
+    return products + max(RIDGE, n_features / n_cells) * products.diagonal().mean() * np.eye(n_features)
+
+
+def whitening(matrix: Array) -> Array:
+    """Return W such that W.T @ matrix @ W is the identity, by symmetric Gaussian elimination."""
+    rows = np.hstack([matrix, np.eye(len(matrix))])
+    _eliminate(rows)
+    return rows[:, len(matrix) :].T
+
+
+@kernel
+def _eliminate(rows: Array) -> None:
+    for i in range(len(rows)):
+        root = np.sqrt(rows[i, i])
+        for column in range(rows.shape[1]):
+            rows[i, column] /= root
+        for other in range(i + 1, len(rows)):
+            factor = rows[i, other]
+            for column in range(rows.shape[1]):
+                rows[other, column] -= factor * rows[i, column]
+
+
+def inverse(matrix: Array) -> Array:
+    """Return the inverse of a positive definite matrix."""
+    root = whitening(matrix)
+    return matmul(root, root.T).astype(np.float64)
 
 
 def leading_eigenvectors(matrix: Array, count: int) -> Array:

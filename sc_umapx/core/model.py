@@ -4,10 +4,11 @@
 and lays that out. `Model.transform` takes new cells through the same stages on a map that stays put.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 from scipy import sparse
 
 from .arrays import Array, Floats, Graph, Ints, Matrix, Neighbors
@@ -28,6 +29,8 @@ from .transform.search import search_of
 from .views import Views
 
 NO_EDGES = Graph.from_csr(sparse.csr_matrix((0, 0)))
+# A UMAP's cells lie 4 to 13 units of its forces from their centre, unless there are very few.
+USUAL_RADIUS, MIN_GAUGED_CELLS = 6, 100
 
 
 def fit(
@@ -109,6 +112,14 @@ class Layout:
     geometry: Geometry
     options: LayoutOptions
 
+    def gauged(self, *, trusts_options: bool) -> Self:
+        """Return it with the scale that its size shows, for a flat map that may have been rescaled."""
+        radius = float(np.sqrt(self.positions.var(axis=0, dtype=np.float64).sum())) / self.options.unit
+        is_plausible = len(self.positions) < MIN_GAUGED_CELLS or USUAL_RADIUS / 4 < radius < USUAL_RADIUS * 8
+        if self.geometry.name != "euclidean" or not radius or (trusts_options and is_plausible):
+            return self
+        return replace(self, geometry=Geometry(scale=float(f"{USUAL_RADIUS / radius:.3g}")))
+
 
 @dataclass(frozen=True)
 class Model:
@@ -120,22 +131,21 @@ class Model:
 
     def transform(self, matrices: Sequence[Matrix], workers: Workers) -> Mapped:
         """Place new cells, given in the first views. No cell's result depends on the others."""
-        return self.mapper(range(len(matrices)), workers)(matrices, workers)
+        return self.mapper(range(len(matrices)), self.target(), workers).map(matrices, workers)
 
-    def mapper(
-        self,
-        given: Sequence[int],
-        workers: Workers,
-        annotations: Sequence[Annotation] = (),
-        as_new: AsNew | None = None,
-    ) -> Callable[[Sequence[Matrix], Workers], Mapped]:
-        """Return `transform` for block after block of cells in the views numbered `given`. It can be pickled."""
+    def target(self, annotations: Sequence[Annotation] = ()) -> Target:
+        """Return what turns new cells' neighbors into positions and annotations."""
         layout, options = self.layout, self.views.options
         placer = Placer.on(layout.positions, layout.options, layout.geometry)
-        target = Target(placer, annotations, options.calibration, options.n_neighbors)
+        return Target(placer, annotations, options.calibration, options.n_neighbors)
+
+    def mapper(
+        self, given: Sequence[int], target: Target, workers: Workers, as_new: AsNew | None = None
+    ) -> Mapper | JointMapper:
+        """Prepare to map block after block of cells in the views numbered `given`. The result can be pickled."""
         sample = Sample.of(self.views.views, given, as_new)
         if len(self.views.views) > 1:
-            return JointMapper(self.views.fusion(workers), self.views.views, given, target, sample).map
+            return JointMapper(self.views.fusion(workers), self.views.views, given, target, sample)
         view = self.views.views[0]
         search = search_of(view.values, view.metric, target.n_to_find(self.views.n_cells), target.n_sure, workers)
-        return Mapper.build(search, target, sample, workers).map
+        return Mapper.build(search, target, sample, workers)

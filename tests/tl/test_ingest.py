@@ -41,8 +41,10 @@ def test_a_cell_has_the_same_bits_in_any_company(either, monkeypatch):
     order = np.random.default_rng(0).permutation(len(points))
     assert results(ingested(points[order], reference, n_jobs=1)) == results(whole, order)
     assert results(ingested(points[[77]], reference, n_jobs=64)) == results(whole, [77])
-    crowd = np.vstack([np.random.default_rng(0).normal(size=(9000, 10)).astype(np.float32) * 9, points])
-    assert results(ingested(crowd, reference), slice(9000, None)) == results(whole)
+    noise = np.random.default_rng(0).normal(size=(9000, 10)).astype(np.float32) * 9
+    assert results(ingested(np.vstack([noise[:50], points]), reference), slice(50, None)) == results(whole)
+    crowd = ingested(np.vstack([noise, points]), reference, correct=False)
+    assert results(crowd, slice(9000, None)) == results(whole)
     monkeypatch.setattr(blocks, "MAX_BLOCK_ROWS", 333)
     assert results(ingested(points, reference, n_jobs=3)) == results(whole)
 
@@ -61,7 +63,7 @@ def test_mapped_cells_fill_their_cluster_like_the_references(either):
 def test_a_cell_between_two_clusters_joins_one(small):
     reference = small[0]
     left, right = (reference.obsm["X_pca"][reference.obs["cell_type"] == label].mean(axis=0) for label in "01")
-    query = ingested(left + np.linspace(0.45, 0.55, 101)[:, None] * (right - left), reference)
+    query = ingested(left + np.linspace(0.45, 0.55, 101)[:, None] * (right - left), reference, correct=False)
     assert query.obs["cell_type_confidence"].min() < 0.7
     assert KDTree(reference.obsm["X_umap"]).query(query.obsm["X_umap"])[0].max() < 1
 
@@ -80,7 +82,7 @@ def test_numbers_are_averaged_and_missing_values_do_not_vote(small):
     kind = reference.obs["cell_type"]
     reference.obs["level"] = reference.obsm["X_pca"][:, 0]
     reference.obs["noise"] = np.random.default_rng(0).normal(size=reference.n_obs)
-    reference.obs["count"] = pd.array(np.where(kind == "0", None, 7), "Int64")
+    reference.obs["count"] = pd.array(np.where(kind == "0", None, 7.5), "Float64")
     reference.obs["text"] = kind.astype(object).where(kind != "0")
     reference.obs["flag"] = kind == "1"
     reference.obs["stage"] = kind.cat.reorder_categories(list("3210"), ordered=True)
@@ -89,7 +91,7 @@ def test_numbers_are_averaged_and_missing_values_do_not_vote(small):
     obs, unknown = query.obs, types == "0"
     assert np.corrcoef(obs["level"], points[:, 0])[0, 1] > 0.98
     assert obs["level_confidence"].mean() > 0.9 > 0.3 > obs["noise_confidence"].mean()
-    np.testing.assert_allclose(obs["count"], np.where(unknown, np.nan, 7))
+    np.testing.assert_allclose(obs["count"], np.where(unknown, np.nan, 7.5))
     for name in ("count", "text"):
         assert (obs[name].isna() == unknown).all()
         np.testing.assert_allclose(obs[f"{name}_confidence"], ~unknown, atol=1e-6)
@@ -306,7 +308,7 @@ def test_markers_and_named_columns_are_matched_by_name(small):
     with pytest.raises(KeyError, match=r"lacks 1 of the 10 features.*'a'"):
         ux.tl.ingest(query[:, :-1].copy(), reference)
     with pytest.warns(UserWarning, match="non-zero values near"):
-        ux.tl.ingest(ad.AnnData(points * 250, var=reference.var), reference)
+        ux.tl.ingest(ad.AnnData(points * 250, var=reference.var), reference, correct=False)
     framed = known.copy()
     framed.obsm["X_pca"] = reference.to_df()
     assert results(ingested(query.to_df(), framed)) == results(query)

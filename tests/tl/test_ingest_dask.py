@@ -76,12 +76,12 @@ def test_a_cluster_gives_the_same_bits_even_if_a_worker_dies(expected, tmp_path)
         lazy = da.from_array(points, (500, -1))
         with distributed.get_task_stream(client) as stream:
             assert results(ingested(lazy, reference)) == in_memory
-        assert sum("_run-" in str(task["key"]) for task in stream.data) == 8
+        assert sum("_run-" in str(task["key"]) for task in stream.data) == 2 * 8  # to sample, and to map
         arrivals = client.run(
             lambda dask_worker: sum(
                 "Runner" in str(key) for sent in dask_worker.transfer_incoming_log for key in sent["keys"]
             )
         )
-        assert sum(arrivals.values()) <= 1  # the other worker has it from the scheduler
+        assert sum(arrivals.values()) <= 2  # in each pass, the other worker has it from the scheduler
         assert results(ingested(lazy.map_blocks(die_once, meta=points[:0]), reference)) == in_memory
     assert died.exists()

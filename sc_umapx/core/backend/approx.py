@@ -1,13 +1,16 @@
-"""Exponentials and powers on vectors, from exactly rounded steps. libm's differ between CPUs."""
+"""Exponentials, logarithms and powers from exactly rounded steps. libm's and numpy's differ between CPUs."""
+
+from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from . import simd
 from .jit import inline
 from .simd import Vector
 
 ONE_BITS, PER_OCTAVE = 127 << 23, 1 << 23
-LOG2_E, LN_2 = 1.4426950408889634, 0.6931471805599453
+LOG2_E, LN_2, ROOT_HALF = 1.4426950408889634, 0.6931471805599453, 0.7071067811865476
 # Taylor's series of 2**x, highest power first, for |x| <= 1/2.
 EXP2_SERIES = tuple(float(np.float32(LN_2**n / np.prod(np.arange(1, n + 1)))) for n in range(6, -1, -1))
 # log2(1 + x) - x is about this multiple of x (1 - x), for 0 <= x < 1.
@@ -39,6 +42,28 @@ def power(x: Vector, exponent: float) -> Vector:
     """Return x**exponent to within 3.2% times (1 + |exponent|), by scaling the float's bits."""
     offset = (1 - exponent) * (ONE_BITS - LOG2_CURVATURE / 8 * PER_OCTAVE)
     return simd.from_bits(simd.to_int(simd.fma(simd.to_float(simd.float_bits(x)), exponent, offset)))
+
+
+def whole_power(x: Any, exponent: int) -> Any:
+    """Return x**exponent for an exponent of at least 1, by squaring."""
+    half = whole_power(x * x, exponent // 2) if exponent > 1 else 1
+    return half * x if exponent % 2 else half
+
+
+def log(x: Array) -> Array:
+    """Return the natural logarithm of positive values, to 3e-8."""
+    fraction, octaves = np.frexp(x)
+    z = (fraction - ROOT_HALF) / (fraction + ROOT_HALF)
+    return z * np.polyval((2 / 7, 2 / 5, 2 / 3, 2), z * z) + (octaves - 0.5) * LN_2
+
+
+def expm1(x: Array) -> Array:
+    """Return e**x - 1 for float64 values from 0 to 30, to a relative error of 1e-5."""
+    grown = x / 256
+    grown *= np.polyval((1 / 120, 1 / 24, 1 / 6, 1 / 2, 1), grown)
+    for _ in range(8):
+        grown *= grown + 2
+    return grown
 
 
 @inline

@@ -30,7 +30,7 @@ class Frame:
     @classmethod
     def fit(cls, matrix: Array, metric: str, workers: Workers) -> Self:
         """Choose offset and scale for the finite values of `matrix`."""
-        sample = _directions(matrix[:: -(-len(matrix) // N_SAMPLED_ROWS)].astype(np.float64, order="C"), metric)
+        sample = directions(matrix[:: -(-len(matrix) // N_SAMPLED_ROWS)].astype(np.float64, order="C"), metric)
         middle = np.sort(sample, axis=0)[len(sample) // 2]
         spread = np.sort(np.abs(sample - middle), axis=0)[len(sample) * 3 // 4]
         frame = cls(metric, np.where(np.abs(middle) / OFFSET_RATIO > spread, middle, 0), TOP_EXPONENT)
@@ -60,7 +60,7 @@ class Frame:
             rows = slice(block * step, (block + 1) * step)
             values = matrix[rows]
             if not is_plain:
-                values = _directions(values.astype(np.float64, order="C"), self.metric) - self.offset
+                values = directions(values.astype(np.float64, order="C"), self.metric) - self.offset
             np.multiply(values, scale, out=points[rows, : self.n_features], casting="same_kind")
 
         workers.map(convert, -(-len(matrix) // step))
@@ -78,7 +78,7 @@ def _block_rows(matrix: Array) -> int:
     return max(1, VALUES_PER_FRAME_TASK // matrix.shape[1])
 
 
-def _directions(rows: Array, metric: str) -> Array:
+def directions(rows: Array, metric: str) -> Array:
     """Return unit rows for the angular metrics, between which half the squared distance is 1 - cos.
 
     A row with no direction points along an extra axis: it is at distance 0 from others like it

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..arrays import Ints, Matrix, Neighbors, dense, has_values, stable_order
+from ..arrays import Floats, Ints, Matrix, Neighbors, dense, has_values, stable_order
 from ..backend.workers import Workers
 from ..graph.joint import Fusion
 from ..graph.space import Space
@@ -34,16 +34,24 @@ class JointSearch:
 
     def assess(self, matrices: Matrices, found: Neighbors) -> tuple[Residuals, Neighbors]:
         """Put the weighted views side by side, and keep the ranks: the joint search has corrected for hubs."""
-        by_number = {member.number: member for member in self.fusion.members}
-        members = [by_number[number] for number in self.numbers]
-        parts = [
-            (_residuals_in(member.space, matrix, found.indices), np.float32(member.weight or 1))
-            for member, matrix in zip(members, matrices, strict=True)
-            if member.weight or not any(other.weight for other in members)
-        ]
+        parts = [(_residuals_in(space, m, found.indices), w) for space, m, w in self._weighted(matrices)]
         offsets = np.hstack([part.offsets[:, : part.n_features] * weight for part, weight in parts])
         squares = np.hstack([part.squares[:, : part.n_features] * (weight * weight) for part, weight in parts])
         return Residuals.padded(offsets, squares), found
+
+    def points(self, matrices: Matrices) -> Floats:
+        """Return the weighted views side by side."""
+        parts = self._weighted(matrices)
+        return np.hstack([space.project(dense(m), Workers())[:, : space.n_features] * w for space, m, w in parts])
+
+    def _weighted(self, matrices: Matrices) -> list[tuple[Space, Matrix, np.float32]]:
+        by_number = {member.number: member for member in self.fusion.members}
+        members = [by_number[number] for number in self.numbers]
+        return [
+            (member.space, matrix, np.float32(member.weight or 1))
+            for member, matrix in zip(members, matrices, strict=True)
+            if member.weight or not any(other.weight for other in members)
+        ]
 
 
 def _residuals_in(space: Space, matrix: Matrix, neighbors: Ints) -> Residuals:
@@ -77,10 +85,10 @@ class JointMapper:
                 names = [self.views[number].name for number in self.given]
                 raise ValueError(f"Some cells of the query have none of the views {names}. Remove them.")
             rows, bits = np.flatnonzero(codes == code), [bit for bit in range(len(matrices)) if code >> bit & 1]
-            parts.append(self._mapper(tuple(bits), workers).map([matrices[bit][rows] for bit in bits], workers))
+            parts.append(self.of_views(tuple(bits), workers).map([matrices[bit][rows] for bit in bits], workers))
         return Mapped.joined(parts).take(stable_order(order))
 
-    def _mapper(self, bits: tuple[int, ...], workers: Workers) -> Mapper:
+    def of_views(self, bits: tuple[int, ...], workers: Workers) -> Mapper:
         """Return the mapper for some of the views. Whoever builds it, and when, it is the same."""
         if bits not in self.mappers:
             numbers = tuple(self.given[bit] for bit in bits)

@@ -32,7 +32,7 @@ type AsNew = Callable[[int, Ints], Floats | None]
 
 
 class Mapped(NamedTuple):
-    """Results with a row for each cell. `annotations` alternate between values and their confidence."""
+    """Results with a row for each cell. `annotations` holds those of one annotation after another."""
 
     positions: Floats
     novelty: Floats
@@ -75,15 +75,22 @@ class Target:
         """Return a search's `k`."""
         return min(max(self.n_sure, N_AROUND + 1), n_cells)
 
+    def edges(self, found: Neighbors) -> Graph:
+        """Return the edges that pull at each row."""
+        return _weights(found, self.n_edges, self.calibration)
+
+    def votes(self, found: Neighbors) -> tuple[Ints, Floats]:
+        """Return each row's voters, and their shares of the vote."""
+        return _shares(_weights(found, N_VOTERS, Calibration()))
+
+    def annotate(self, voters: Ints, shares: Floats) -> list[Array]:
+        """Return the results of one annotation after another."""
+        return [column for annotation in self.annotations for column in annotation.transfer(voters, shares)]
+
     def settle(self, found: Neighbors) -> tuple[Floats, list[Array]]:
-        """Return positions, and each annotation's values and their confidence."""
-        edges = votes = _weights(found, self.n_edges, self.calibration)
-        if (self.n_edges, self.calibration) != (N_VOTERS, Calibration()):
-            votes = _weights(found, N_VOTERS, Calibration())
-        voters, weights = votes.indices.reshape(votes.n_nodes, -1), votes.weights.reshape(votes.n_nodes, -1)
-        shares = weights / weights.sum(axis=1, keepdims=True)
-        columns = [column for annotation in self.annotations for column in annotation.transfer(voters, shares)]
-        return self.placer.place(edges), columns
+        """Return positions, and the annotations' results."""
+        edges, are_votes = self.edges(found), (self.n_edges, self.calibration) == (N_VOTERS, Calibration())
+        return self.placer.place(edges), self.annotate(*(_shares(edges) if are_votes else self.votes(found)))
 
 
 class Sample(NamedTuple):
@@ -115,6 +122,7 @@ class Mapper:
 
     search: Search
     target: Target
+    sample: Sample
     novelty: Novelty
 
     @classmethod
@@ -126,24 +134,40 @@ class Mapper:
             return search.assess(matrices, others)[0]
 
         novelty = Novelty.calibrated(residuals(sample.stored))
-        return cls(search, target, novelty.against(residuals(sample.as_new)) if sample.as_new else novelty)
+        novelty = novelty.against(residuals(sample.as_new)) if sample.as_new else novelty
+        return cls(search, target, sample, novelty)
+
+    def nearest(self, matrices: Matrices, workers: Workers) -> Neighbors:
+        """Return each row's nearest reference cells."""
+        return _complete(self.search.nearest(matrices, workers))
 
     def map(self, matrices: Matrices, workers: Workers) -> Mapped:
         """Map a block of at least one cell."""
-        found = _complete(self.search.nearest(matrices, workers))
+        found = self.nearest(matrices, workers)
+        return in_batches(
+            lambda rows: self._finish([matrix[rows] for matrix in matrices], found.rows(rows)),
+            len(found.indices),
+            workers,
+        )
 
-        def finish(batch: int) -> Mapped:
-            rows = slice(batch * BATCH, (batch + 1) * BATCH)
-            return self._finish(
-                [matrix[rows] for matrix in matrices], Neighbors(found.indices[rows], found.distances[rows])
-            )
-
-        return Mapped.joined(workers.map(finish, -(-len(found.indices) // BATCH)))
+    def of_views(self, bits: tuple[int, ...], workers: Workers) -> Self:
+        """Return the mapper for some of the views, of which there is one."""
+        return self
 
     def _finish(self, matrices: Matrices, found: Neighbors) -> Mapped:
         residuals, ranked = self.search.assess(matrices, found)
         positions, annotations = self.target.settle(_complete(ranked))
         return Mapped(positions, self.novelty.rank(residuals), found.indices[:, 0], annotations)
+
+
+def in_batches(finish: Callable[[slice], Mapped], n_cells: int, workers: Workers) -> Mapped:
+    """Return the results of `finish` for all cells, a few thousand at a time."""
+    return Mapped.joined(workers.map(lambda i: finish(slice(i * BATCH, (i + 1) * BATCH)), -(-n_cells // BATCH)))
+
+
+def _shares(votes: Graph) -> tuple[Ints, Floats]:
+    weights = votes.weights.reshape(votes.n_nodes, -1)
+    return votes.indices.reshape(weights.shape), weights / weights.sum(axis=1, keepdims=True)
 
 
 def _weights(found: Neighbors, k: int, calibration: Calibration) -> Graph:

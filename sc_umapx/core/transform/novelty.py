@@ -17,11 +17,9 @@ from ..arrays import Array, Floats
 from ..backend import simd
 from ..backend.jit import kernel
 from ..backend.simd import LANES
-from ..linalg import matmul, pad_columns
+from ..linalg import covariance, matmul, pad_columns, whitening
 from .residuals import Residuals
 
-# The share of the mean variance that is added to each, so that a constant feature cannot decide alone.
-RIDGE = 0.01
 # Wider data has too few cells per feature to estimate a covariance from.
 MAX_WHITENED = 256
 MIN_NORMAL = float(np.finfo(np.float32).tiny)
@@ -39,14 +37,14 @@ class Novelty:
     def calibrated(cls, own: Residuals) -> Self:
         """Learn from reference cells, each measured against its nearest others."""
         n_cells, n_features = len(own.offsets), own.n_features
-        whitening, precision = None, np.ones(n_features)
+        white, precision = None, np.ones(n_features)
         if n_features <= MAX_WHITENED and (top := np.abs(own.offsets).max()):
-            covariance = _covariance(own.offsets[:, :n_features] / top)
-            whitening = pad_columns(_whitening(covariance) / top)
-            precision = covariance.diagonal().mean() / covariance.diagonal()
-        novelty = cls(whitening, pad_columns(precision), np.empty(0))
+            spread = covariance(own.offsets[:, :n_features] / top)
+            white = pad_columns(whitening(spread) / top)
+            precision = spread.diagonal().mean() / spread.diagonal()
+        novelty = cls(white, pad_columns(precision), np.empty(0))
         squared, concentration = novelty._factors(own)
-        if whitening is not None:
+        if white is not None:
             # Leave each cell out of the covariance (Sherman-Morrison), since a new cell is not in it either.
             squared /= np.maximum(1 - squared / n_cells, 1 / n_cells)
         return replace(novelty, scores=np.sort(squared * concentration))
@@ -58,9 +56,13 @@ class Novelty:
     def _scores(self, residuals: Residuals) -> Array:
         return self._factors(residuals).prod(axis=0)
 
+    def whitened(self, residuals: Residuals) -> Floats:
+        """Return the offsets in units of the reference's own."""
+        return residuals.offsets if self.whitening is None else matmul(residuals.offsets, self.whitening)
+
     def _factors(self, residuals: Residuals) -> Array:
         """Return each offset's squared length, and the concentration of its squared differences."""
-        whitened = residuals.offsets if self.whitening is None else matmul(residuals.offsets, self.whitening)
+        whitened = self.whitened(residuals)
         factors = np.empty((2, len(whitened)))
         _sum_squares(whitened, residuals.squares, self.precision, factors)
         return factors
@@ -85,19 +87,3 @@ def _sum_squares(whitened: Floats, squares: Floats, precision: Floats, factors: 
             shares = simd.load(squares, (row, column)) / total * simd.load(precision, column)
             concentration = simd.fma(shares, shares, concentration)
         factors[0, row], factors[1, row] = simd.total(length), simd.total(concentration)
-
-
-def _covariance(offsets: Floats) -> Array:
-    n_cells, n_features = offsets.shape
-    covariance = matmul(offsets.T, offsets).astype(np.float64) / n_cells
-    return covariance + max(RIDGE, n_features / n_cells) * covariance.diagonal().mean() * np.eye(n_features)
-
-
-def _whitening(covariance: Array) -> Array:
-    """Return W such that W.T @ covariance @ W is the identity, by symmetric Gaussian elimination."""
-    n_features = len(covariance)
-    rows = np.hstack([covariance, np.eye(n_features)])
-    for i, row in enumerate(rows):
-        row /= np.sqrt(row[i])
-        rows[i + 1 :] -= row[i + 1 : n_features, None] * row
-    return rows[:, n_features:].T

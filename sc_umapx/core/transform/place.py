@@ -38,9 +38,9 @@ class Placer:
     @classmethod
     def on(cls, stored: Array, options: LayoutOptions, geometry: Geometry) -> Self:
         """Prepare to place cells on a map that was laid out under `options`."""
-        space = None
+        space, unit = None, options.unit / geometry.scale
         if geometry.name == "euclidean":
-            positions = np.ascontiguousarray(stored / np.float32(options.unit), np.float32)
+            positions = np.ascontiguousarray(stored / np.float32(unit), np.float32)
         else:
             space = curved_space(geometry.name, stored.shape[1], geometry.scale / options.unit)
             positions = space.from_stored(stored)
@@ -51,7 +51,7 @@ class Placer:
                 epochs.append(Epoch.of(phase, number, 0))
                 # With a pool of exactly this size, a cell's negative samples do not depend on its row.
                 pools.append(positions[rng.integers(len(positions), size=phase.n_negatives)])
-        return cls(positions, options.unit, space, epochs, pools)
+        return cls(positions, unit, space, epochs, pools)
 
     def place(self, memberships: Graph) -> Floats:
         """Return a position for each row of edges into the reference, nearest first and at most MAX_DEGREE."""

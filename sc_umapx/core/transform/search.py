@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Matrix, Neighbors, dense
+from ..arrays import Floats, Matrix, Neighbors, dense
 from ..backend.workers import Workers
 from ..neighbors import top_k
 from ..neighbors.ivf.index import InvertedFile
@@ -27,6 +27,9 @@ class Search(Protocol):
 
     def assess(self, matrices: Matrices, found: Neighbors) -> tuple[Residuals, Neighbors]:
         """Return how badly each row fits among its first N_AROUND, and all ranked so that hubs gain nothing."""
+
+    def points(self, matrices: Matrices) -> Floats:
+        """Return the rows in the coordinates of their residuals."""
 
 
 def search_of(matrix: Matrix, metric: Metric, k: int, n_sure: int, workers: Workers) -> Search:
@@ -50,9 +53,12 @@ class Indexed:
     def assess(self, matrices: Matrices, found: Neighbors) -> tuple[Residuals, Neighbors]:
         """Return each row's residuals, and its neighbors re-ranked."""
         frame = self.index.frame
-        queries = frame.apply(dense(matrices[0]), Workers())
-        residuals, ranked = measure(queries, self.index.points, found.indices, frame.n_features)
+        residuals, ranked = measure(self.points(matrices), self.index.points, found.indices, frame.n_features)
         return residuals, Neighbors(ranked.indices, frame.distances(ranked.distances))
+
+    def points(self, matrices: Matrices) -> Floats:
+        """Return the rows in the index's frame."""
+        return self.index.frame.apply(dense(matrices[0]), Workers())
 
 
 @dataclass(frozen=True)
@@ -74,3 +80,7 @@ class BruteForce:
         """Take the mean distance and keep the ranks, since an offset means nothing under such a metric."""
         mean = found.distances[:, :N_AROUND].mean(axis=1, keepdims=True)
         return Residuals.padded(mean, np.ones_like(mean)), found
+
+    def points(self, matrices: Matrices) -> Floats:
+        """Refuse, since the residuals have no coordinates."""
+        raise NotImplementedError
