@@ -18,6 +18,7 @@ type Task[Result] = Callable[[list[Matrix], Workers], Result]
 
 # A block takes up to 32 MB as float32. Shorter ones search less efficiently.
 MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 1 << 23, 1 << 17
+N_LIGHT_PARTS = 8
 
 
 def is_dask(values: Any) -> bool:
@@ -51,7 +52,9 @@ class Stream:
 
     def checked(self, block: Any, cells: Sequence[int] | Array) -> Matrix:
         """Return the wanted columns of the rows `cells`, if they are finite."""
-        matrix = as_matrix(block, self.slot)[:, self.columns]
+        matrix = as_matrix(block, self.slot)
+        if not np.array_equal((every := np.arange(matrix.shape[1]))[self.columns], every):
+            matrix = matrix[:, self.columns]
         if not np.isfinite(magnitude(matrix, Workers())):
             entries = sparse.coo_matrix(matrix.astype(np.float64))
             is_bad = ~np.isfinite(entries.data)
@@ -95,7 +98,7 @@ def spaced(n_cells: int, count: int) -> Array:
 
 def described(streams: Sequence[Stream], workers: Workers) -> Array:
     """Return for each cell a bit for each stream that it has, and a checksum of its values."""
-    return np.hstack(over_blocks(describe_cells, streams, "sampling", workers))
+    return np.hstack(over_blocks(describe_cells, streams, "sampling", workers, is_light=True))
 
 
 def random_rows(stream: Stream, count: int, workers: Workers) -> Matrix:
@@ -105,20 +108,30 @@ def random_rows(stream: Stream, count: int, workers: Workers) -> Matrix:
 
 
 def over_blocks[Result](
-    task: Task[Result], streams: Sequence[Stream], stage: str, workers: Workers
+    task: Task[Result], streams: Sequence[Stream], stage: str, workers: Workers, *, is_light: bool = False
 ) -> list[Result]:
-    """Return `task(matrices, workers)` for consecutive blocks of the cells. For Dask, `task` is pickled."""
+    """Return `task(matrices, workers)` for consecutive blocks of the cells. For Dask, `task` is pickled.
+
+    If it `is_light`, reading costs as much as the task, so each thread reads short blocks of its own.
+    """
     n_cells, width = streams[0].n_cells, sum(stream.values.shape[1] for stream in streams)
     step = min(max(1, MAX_BLOCK_VALUES // width), MAX_BLOCK_ROWS)
+    is_lazy = any(is_dask(stream.values) for stream in streams)
+    step = step if is_lazy or not is_light else -(-step // N_LIGHT_PARTS)
     spans = [range(start, min(start + step, n_cells)) for start in range(0, n_cells, step)]
-    if any(is_dask(stream.values) for stream in streams):
+
+    def read(span: range) -> list[Matrix]:
+        return [stream.checked(stream.values[span.start : span.stop], span) for stream in streams]
+
+    if is_lazy:
         return _on_dask(task, streams, spans, step)
+    if is_light:
+        return workers.map(lambda i: task(read(spans[i]), Workers()), len(spans), stage)
     results, report = [], workers.report
     try:
         for span in spans:
             workers.report = lambda _, done, span=span: report(stage, (span.start + done * len(span)) / n_cells)  # type: ignore[misc]
-            blocks = [stream.checked(stream.values[span.start : span.stop], span) for stream in streams]
-            results.append(task(blocks, workers))
+            results.append(task(read(span), workers))
     finally:
         workers.report = report
     return results

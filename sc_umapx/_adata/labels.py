@@ -72,8 +72,7 @@ def read_columns(
     columns = {series.name: _column(reference, series.name, series.iloc[cells]) for series in found}
     for name, column in columns.items():
         if isinstance(labels := column.annotations[0], Categories):
-            n_labels = 2 if column.dtype is bool else len(column.dtype.categories)
-            more = [Probabilities(labels.codes, n_labels)] * probabilities
+            more = [Probabilities(labels)] * probabilities
             columns[name] = replace(column, annotations=[labels, *more], min_confidence=min_confidence)
     return list(columns.values())
 
@@ -135,7 +134,7 @@ def _names(names: Name | Iterable[Name] | None) -> Iterable[Name]:
 
 def _column(reference: Data, name: str, values: pd.Series) -> Column:
     if values.dtype == bool:
-        return Column(name, [Categories(values.to_numpy(np.int32))], bool)
+        return Column(name, [Categories(values.to_numpy(np.int32), 2)], bool)
     if pd.api.types.is_any_real_numeric_dtype(values):
         numbers = _finite(values.to_numpy(np.float64, na_value=np.nan), f"obs[{name!r}]")
         if not _are_labels(known := numbers[~np.isnan(numbers)]):
@@ -145,7 +144,10 @@ def _column(reference: Data, name: str, values: pd.Series) -> Column:
         values = pd.Series(pd.Categorical(numbers, np.unique(known))).cat.rename_categories(int)
     labels = pd.Categorical(values)
     return Column(
-        name, [Categories(labels.codes.astype(np.int32))], labels.dtype, reference.uns.get(f"{name}_colors")
+        name,
+        [Categories(labels.codes.astype(np.int32), len(labels.categories))],
+        labels.dtype,
+        reference.uns.get(f"{name}_colors"),
     )
 
 

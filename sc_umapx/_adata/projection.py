@@ -16,6 +16,7 @@ from .scales import Conversion, conversion_for
 
 # The share of the squared loadings that the query's genes must carry. Missing genes pull cells to the centre.
 MIN_SHARED_WEIGHT = 0.7
+# Cells whose dense values stay in the cache.
 GRAIN = 128
 
 
@@ -72,5 +73,5 @@ class Genes:
         """Return all cells' scores."""
         if self.missing:
             warn(f"{self.missing} Missing genes count as the reference's mean.")
-        blocks = over_blocks(self.projection, [self.stream], "projection", workers)
+        blocks = over_blocks(self.projection, [self.stream], "projection", workers, is_light=True)
         return np.concatenate([np.empty((0, len(self.projection.offset)), np.float32), *blocks])

@@ -16,8 +16,9 @@ from .backend.workers import Workers
 from .model import Model
 from .transform.batches import Map, ShiftedBatch, corrected
 from .transform.cohort import Cohort
+from .transform.guide import Guide
 from .transform.joint import JointMapper
-from .transform.labels import Annotation, Categories, Guide
+from .transform.labels import Annotation, Categories
 from .transform.mapper import AsNew, Mapper
 from .transform.search import Matrices
 from .transform.shift import Mixture

@@ -13,13 +13,16 @@ from ..arrays import Array, Floats, Ints, Neighbors
 from ..backend.approx import log
 from ..backend.workers import Workers
 from ..neighbors.ivf.index import InvertedFile
-from .labels import Guide, weighted_means
+from .guide import Guide
+from .labels import weighted_means
 from .mapper import Mapped, Mapper, in_batches
 from .residuals import Residuals
 from .search import Matrices
 
 # A cell's neighbors in its batch, the voters that each of them lends it, and the share of the vote that those get.
 N_PEERS, N_LENT, LENT_SHARE = 10, 6, 0.4
+# Peers need not be the very nearest, so in a larger sample only the first few are searched for with care.
+MAX_EXACT_PEERS, N_SURE_PEERS = 2048, 3
 # The usual novelty and its spread are read off two low quantiles, which hold even if most cells are novel.
 # Those of a normal distribution are given beside them.
 QUANTILES = {0.05: -1.645, 0.25: -0.674}
@@ -59,7 +62,9 @@ class Cohort:
         """Learn from more than N_PEERS different cells."""
         centre = mapper.search.points(mapper.sample.stored).mean(axis=0, dtype=np.float64).astype(np.float32)
         points = mapper.search.points(sample)
-        index = InvertedFile.build(points, "euclidean", N_PEERS + 1, workers)
+        index = InvertedFile.build(
+            points, "euclidean", N_PEERS + 1, workers, exact=len(points) <= MAX_EXACT_PEERS, n_sure=N_SURE_PEERS
+        )
         placed = _place(mapper, sample, points - centre, mapper.nearest(sample, workers))
         cohort = cls(mapper, guide, centre, index, placed.offsets, placed.ranked.indices[:, :N_LENT], is_standard)
         scores = cohort._scores(placed, _others(index.query(points, workers)))

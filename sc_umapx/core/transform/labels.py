@@ -1,22 +1,11 @@
 """Carry the reference's annotations over to new cells, each with a confidence from 0 to 1."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Graph, Ints
-from ..backend.approx import whole_power
+from ..arrays import Array, Floats, Ints
 from ..backend.jit import kernel
-from ..backend.workers import Workers
-from ..neighbors.metric import Metric
-from ..neighbors.search import nearest_neighbors
-from ..neighbors.top_k import cheapest
-
-# A voter pulls by this power of its label's share among so many neighbors on the map; if outvoted, hardly at all.
-N_MAP_NEIGHBORS, PURITY_POWER, DISSENT = 15, 4, np.float32(1e-4)
-# The strongest voter decides where: others pull less beyond this distance from it, in the units of the forces.
-REACH = 0.5
 
 
 @dataclass(frozen=True)
@@ -24,26 +13,29 @@ class Categories:
     """A category's code for each reference cell; -1 where it has no label."""
 
     codes: Ints
+    n_labels: int
 
     def transfer(self, neighbors: Ints, shares: Floats) -> tuple[Array, Floats]:
         """Return the label with most of each row's `shares`, the nearest among equals, and its share."""
         winners, confidence = np.empty(len(shares), np.int32), np.empty(len(shares), np.float32)
-        _vote(self.codes[neighbors], shares, winners, confidence)
+        tally = np.zeros(self.n_labels + 1)
+        _vote(self.codes, np.ascontiguousarray(neighbors), shares, tally, winners, confidence)
         return winners, confidence
 
 
 @kernel
-def _vote(codes: Ints, shares: Floats, winners: Ints, confidence: Floats) -> None:
-    for row in range(len(codes)):
+def _vote(codes: Ints, neighbors: Ints, shares: Floats, tally: Array, winners: Ints, confidence: Floats) -> None:
+    """Count in `tally`, whose first entry is for no label, and leave it empty again."""
+    for row in range(len(neighbors)):
         winner, most, total = -1, 0.0, 0.0
-        for at in range(codes.shape[1]):
+        for at in range(neighbors.shape[1]):
             total += shares[row, at]
-            if codes[row, at] >= 0 and codes[row, at] != winner:
-                votes = 0.0
-                for other in range(at, codes.shape[1]):
-                    votes += shares[row, other] * (codes[row, other] == codes[row, at])
-                if votes > most:
-                    winner, most = codes[row, at], votes
+            tally[np.uint32(codes[np.uint32(neighbors[row, at])] + 1)] += shares[row, at]
+        for at in range(neighbors.shape[1]):
+            slot = np.uint32(codes[np.uint32(neighbors[row, at])] + 1)
+            if slot and tally[slot] > most:
+                winner, most = np.int64(slot) - 1, tally[slot]
+            tally[slot] = 0
         winners[row], confidence[row] = winner, most / total
 
 
@@ -102,43 +94,16 @@ def _average(values: Floats, neighbors: Ints, shares: Floats, known: Floats, mea
 
 @dataclass(frozen=True)
 class Probabilities:
-    """The codes of `n_labels` categories."""
+    """Categories, of which the whole vote is wanted."""
 
-    codes: Ints
-    n_labels: int
+    labels: Categories
 
     def transfer(self, neighbors: Ints, shares: Floats) -> tuple[Floats]:
         """Return each label's share of each row's vote."""
-        width = self.n_labels + 1  # unlabelled voters come first
-        slots = np.arange(len(shares))[:, None] * width + self.codes[neighbors] + 1
+        width = self.labels.n_labels + 1  # unlabelled voters come first
+        slots = np.arange(len(shares))[:, None] * width + self.labels.codes[neighbors] + 1
         votes = np.bincount(slots.ravel(), shares.ravel(), len(shares) * width).reshape(-1, width)
         return ((votes[:, 1:] / votes.sum(axis=1, keepdims=True)).astype(np.float32),)
 
 
 type Annotation = Categories | Numbers | Table | Probabilities
-
-
-@dataclass(frozen=True)
-class Guide:
-    """Labels, and for each reference cell how far its neighbors on the map share its own."""
-
-    labels: Categories
-    purity: Floats
-
-    @classmethod
-    def of(cls, labels: Categories, positions: Array, workers: Workers) -> Self:
-        """Measure the purity."""
-        near = nearest_neighbors(positions, Metric(), min(N_MAP_NEIGHBORS, len(positions) - 1), 0, workers).indices
-        alike = np.count_nonzero(labels.codes[near] == labels.codes[:, None], axis=1)
-        return cls(labels, ((alike + 1) / (near.shape[1] + 1)).astype(np.float32))
-
-    def redirect(self, edges: Graph, voters: Ints, shares: Floats, positions: Floats) -> Graph:
-        """Replace each row's edges by as many to those voters that best show the label that they chose."""
-        weights = edges.weights.reshape(len(voters), -1)
-        agrees = self.labels.codes[voters] == self.labels.transfer(voters, shares)[0][:, None]
-        pulls = shares * whole_power(self.purity[voters], PURITY_POWER) * np.where(agrees, np.float32(1), DISSENT)
-        cells, costs = cheapest(voters, 1 / pulls, weights.shape[1])
-        apart = np.square(positions[cells] - positions[cells[:, :1]]).sum(axis=2)
-        pulls = 1 / (costs * np.square(1 + apart / np.float32(REACH * REACH)))
-        pulls *= weights.sum(axis=1, keepdims=True) / pulls.sum(axis=1, keepdims=True)
-        return Graph(edges.indptr, cells.ravel(), pulls.ravel())

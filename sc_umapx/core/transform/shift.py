@@ -33,7 +33,7 @@ OUTLIER_VARIANCE = 0.15
 # How far a batch of one type may be off because it was selected, and the squared distance between two types.
 SELECTION_VARIANCE, BREADTH_RANGE = 3.0, 1.5
 # The shift's prior: in every direction, more once it is seen to be large, and along the reference's batch effects.
-SHIFT_VARIANCE, SHIFT_GROWTH, KNOWN_EFFECTS = 0.1, 0.2, 1.5
+SHIFT_VARIANCE, SHIFT_GROWTH, KNOWN_EFFECTS = 0.15, 0.2, 1.5
 # The scale's prior, and the power of a batch's breadth by which it applies: few types do not show a scale.
 SCALE_VARIANCE, SCALE_LIMITS, SCALE_POWER = 0.015, (0.4, 2.5), 4
 # In assigning cells, so much counts of a cluster's own offset, and of the reference's proportions.
