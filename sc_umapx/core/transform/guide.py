@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Graph, Ints
+from ..arrays import Array, Floats, Graph, Ints, Scalar
 from ..backend.approx import whole_power
-from ..backend.jit import kernel
+from ..backend.jit import inline, kernel
 from ..backend.workers import Workers
 from ..neighbors.metric import Metric
 from ..neighbors.search import nearest_neighbors
@@ -19,7 +19,9 @@ from .labels import Categories
 # A voter pulls by this power of its label's share among so many neighbors on the map; if outvoted, hardly at all.
 N_MAP_NEIGHBORS, PURITY_POWER, DISSENT = 15, 4, 1e-4
 # The strongest voter decides where: others pull less beyond this distance from it, in the units of the forces.
-REACH = 0.5
+REACH = 0.8
+# A cell whose neighbors lack less than this share of their full pull is left to them. Guided cells tend to pile up.
+MIN_DOUBT = 0.4
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Guide:
         return cls(labels, whole_power((alike + 1) / (near.shape[1] + 1), PURITY_POWER).astype(np.float32))
 
     def redirect(self, edges: Graph, voters: Ints, shares: Floats, positions: Floats) -> Graph:
-        """Return edges of the same total weight, of which the first now leads to each row's strongest voter."""
+        """Return edges of the same total weight, which in doubtful rows lead towards the strongest voter."""
         edges = edges._replace(indices=edges.indices.copy(), weights=edges.weights.copy())
         winners = self.labels.transfer(voters, shares)[0]
         _redirect(edges, voters, shares, winners, self.labels.codes, self.strengths, positions)
@@ -49,24 +51,32 @@ def _redirect(
     edges: Graph, voters: Ints, shares: Floats, winners: Ints, codes: Ints, strengths: Floats, positions: Floats
 ) -> None:
     for row in range(len(voters)):
+        first, end = edges.indptr[row], edges.indptr[row + 1]
+        total, agreed = 0.0, 0.0
+        for at in range(first, end):
+            total += edges.weights[at]
+            agreed += edges.weights[at] * _strength(edges.indices[at], winners[row], codes, strengths)
+        doubt = 1 - agreed / total
+        if doubt < MIN_DOUBT:
+            continue
         strongest, most = voters[row, 0], 0.0
         for at in range(voters.shape[1]):
-            cell = np.uint32(voters[row, at])
-            pull = shares[row, at] * strengths[cell] * (1.0 if codes[cell] == winners[row] else DISSENT)
+            pull = shares[row, at] * _strength(voters[row, at], winners[row], codes, strengths)
             if pull > most:
                 strongest, most = voters[row, at], pull
-        first, end = edges.indptr[row], edges.indptr[row + 1]
         edges.indices[end - 1], edges.indices[first] = edges.indices[first], strongest
-        before = after = 0.0
+        kept = 0.0
         for at in range(first, end):
             cell, apart = np.uint32(edges.indices[at]), 1.0
             for axis in range(positions.shape[1]):
-                offset = (positions[cell, axis] - positions[strongest, axis]) / REACH
+                offset = (positions[cell, axis] - positions[strongest, axis]) * doubt / REACH
                 apart += offset * offset
-            before += edges.weights[at]
-            edges.weights[at] *= (
-                strengths[cell] * (1.0 if codes[cell] == winners[row] else DISSENT) / (apart * apart)
-            )
-            after += edges.weights[at]
+            edges.weights[at] *= _strength(cell, winners[row], codes, strengths) / (apart * apart)
+            kept += edges.weights[at]
         for at in range(first, end):
-            edges.weights[at] *= before / after
+            edges.weights[at] *= total / kept
+
+
+@inline
+def _strength(cell: Scalar, label: Scalar, codes: Ints, strengths: Floats) -> Scalar:
+    return strengths[np.uint32(cell)] * (1.0 if codes[np.uint32(cell)] == label else DISSENT)

@@ -36,8 +36,8 @@ SELECTION_VARIANCE, BREADTH_RANGE = 3.0, 1.5
 SHIFT_VARIANCE, SHIFT_GROWTH, KNOWN_EFFECTS = 0.15, 0.2, 1.5
 # The scale's prior, and the power of a batch's breadth by which it applies: few types do not show a scale.
 SCALE_VARIANCE, SCALE_LIMITS, SCALE_POWER = 0.015, (0.4, 2.5), 4
-# In assigning cells, so much counts of a cluster's own offset, and of the reference's proportions.
-LOCAL_SHARE, PRIOR_SHARE = 0.25, 0.1
+# In assigning cells, the reference's proportions count this much beside the batch's own.
+PRIOR_SHARE = 0.1
 # A second fit starts from the batch's mean, and its prior grows faster. It is preferred if it is this broad, if its
 # cost is at most so many times that of the reference's own cells, and if the first fit's is so many times its own.
 MATCHED_GROWTH, MATCHED_BREADTH, MATCHED_COST, MATCHED_GAIN = 3.0, 0.85, 1.2, 1.05
@@ -69,7 +69,6 @@ class Step(NamedTuple):
     shift: Array
     scale: float
     shares: Array
-    offsets: Array  # of each cluster, beyond shift and scale
     breadth: float = 1.0  # from 0 for a single type to 1 for as varied a mix as the reference's
     evidence: float = 0.0  # the squared offset, over what states, selection and chance would explain
     cost: float = 0.0  # one over a typical cell's density under its best cluster, per feature
@@ -136,7 +135,7 @@ class Mixture:
         return matmul(np.clip((values - self.origin) / self.unit, -1e9, 1e9), self.whitening)
 
     def _start(self) -> Step:
-        return Step(np.zeros_like(self.origin), 1.0, self.shares, np.zeros_like(self.centres))
+        return Step(np.zeros_like(self.origin), 1.0, self.shares)
 
     def survey(self, sample: Matrix) -> Step:
         """Return the first step of a fit to a random sample of a batch, which tells whether more are needed."""
@@ -187,13 +186,11 @@ class Mixture:
         size = SHIFT_VARIANCE + growth * np.square(last.shift).mean()
         total = (size + noise) * np.eye(n_features) + KNOWN_EFFECTS * self.effects
         shift = offset - noise * (inverse(total) * offset).sum(axis=1)
-        left = (seen + self.centres - shift) / scale - self.centres
-        local = matmul(states, matmul(precision, left))
-        return Step(shift, scale, shares, local, breadth, float(np.square(pooled(seen)).mean() / noise), cost)
+        return Step(shift, scale, shares, breadth, float(np.square(pooled(seen)).mean() / noise), cost)
 
     def _assign(self, points: Floats, last: Step, widening: float) -> tuple[Array, Array, Array, float]:
         """Return each cluster's share of the cells, their robust count and their mean, and the cost of the fit."""
-        centres, n_features = self.centres + LOCAL_SHARE * last.offsets, points.shape[1]
+        centres, n_features = self.centres, points.shape[1]
         squared = np.square(points, dtype=np.float64).sum(axis=1)[:, None] + np.square(centres).sum(axis=1)
         squared = np.maximum(squared - 2 * matmul(points, centres.T), 0)
         # Student's t with as many degrees of freedom as features, whose density is a whole power.
