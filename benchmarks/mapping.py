@@ -72,7 +72,7 @@ def simulated_study(n_cells, number, options):
     """Return log-normalised counts of 20 types. Each study detects each gene more or less well."""
     shared, own = np.random.default_rng(options.seed), np.random.default_rng([options.seed, number])
     profiles = shared.lognormal(-2.8, 1.3, options.genes) * shared.lognormal(0, 0.5, (20, options.genes))
-    profiles *= own.lognormal(0, 0.3, options.genes)
+    profiles *= own.lognormal(0, 0.5, options.genes)
     types = own.integers(20, size=n_cells)
     blocks = np.array_split(types, -(-n_cells // 2000))
     counts = sparse.vstack([sparse.csr_matrix(own.poisson(profiles[block]), dtype="f4") for block in blocks])

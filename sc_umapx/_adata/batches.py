@@ -74,13 +74,13 @@ def map_batches(planner: Planner, streams: Sequence[Stream], batches: pd.Categor
 def _check_fit(plan: Plan, batch: str | None, streams: Sequence[Stream]) -> None:
     subject = "The query" if batch is None else f"The query's batch {batch!r}"
     slots = " and ".join(f"`{stream.slot}`" for stream in streams)
-    if plan.fit == "none":
+    if plan.fits_nowhere:
         raise ValueError(
             f"{subject} fits nowhere in the reference: even when corrected, hardly any of its cells lie among "
             f"the reference's in {slots}. It may be another tissue, or have been transformed or reduced another "
             "way. To place its cells all the same, pass `correct=False` and read their novelty."
         )
-    if plan.fit == "poor":
+    if plan.lies_apart:
         warn(
             f"{subject} lies apart from the reference's cells in {slots}. It may be a type that the reference "
             "lacks, or a known one with a large batch effect. Read its novelty before its labels."

@@ -19,7 +19,7 @@ from ..core.backend.workers import Workers
 from ..core.linalg import matmul
 from .blocks import Stream, over_blocks, spaced
 from .features import N_SAMPLED_CELLS
-from .scales import N_RECOGNISED_CELLS, Measured, Scaling
+from .scales import Measured, Scaling
 from .slots import Slot
 
 # The error, against the scores' spread, up to which they count as reproduced.
@@ -63,8 +63,8 @@ class Pca:
         if not matrices_of(reference, "adata_ref"):
             raise KeyError(f"`adata_ref.X` is missing, and projecting a query needs its mean and scale. {remedy}")
         raise ValueError(
-            f"`adata_ref.X` and the loadings in `varm` do not give `adata_ref.obsm[{keys[0]!r}]`: it was corrected "
-            f"afterwards, or values or genes have changed. So they cannot project a query. {remedy}"
+            f"`adata_ref.X` and the loadings in `varm` do not give `adata_ref.obsm[{keys[0]!r}]`: it was "
+            f"corrected afterwards, or values or genes have changed. So they cannot project a query. {remedy}"
         )
 
 
@@ -114,8 +114,8 @@ def measured_in(
 ) -> Measured:
     """Return a sample of the reference, with what the file says of its normalisation."""
 
-    def whole_rows() -> list[Array]:
-        cells = spaced(reference.n_obs, N_RECOGNISED_CELLS)
+    def whole_rows(count: int) -> list[Array]:
+        cells = spaced(reference.n_obs, count)
         matrices = (Stream.of(stream.values, stream.slot) for stream, _ in matrices_of(reference, "adata_ref"))
         rows = (dense(as_matrix(stream.values[cells], stream.slot)) for stream in matrices)
         return [values for values in rows if values.min() >= 0]

@@ -10,9 +10,10 @@ from ..core.arrays import Floats, Matrix
 from ..core.backend.workers import Workers
 from ..core.linalg import matmul
 from .blocks import Stream, over_blocks
+from .conversion import conversion_for
 from .features import positions_of
 from .pca import Pca
-from .scales import Conversion, conversion_for
+from .scales import Conversion
 
 # The share of the squared loadings that the query's genes must carry. Missing genes pull cells to the centre.
 MIN_SHARED_WEIGHT = 0.7

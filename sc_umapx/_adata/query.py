@@ -17,12 +17,13 @@ from ..core.fingerprint import fingerprint
 from .axes import agree, is_own_pca
 from .blocks import Stream, aligned, over_blocks, spaced
 from .changes import Changes
+from .conversion import ScaleError, conversion_for
 from .features import N_SAMPLED_CELLS, positions_of
 from .modalities import is_mudata, modality_names, part_of
 from .pca import Pca, matrices_of, measured_in, pcas_behind
 from .projection import Genes
 from .reference import Reference
-from .scales import Conversion, ScaleError, Scaling, conversion_for
+from .scales import Conversion, Scaling
 from .slots import PCA_KEYS, Name, Slot, layer_slot
 
 

@@ -41,6 +41,15 @@ def test_tissue_t_cells_are_those_that_the_authors_gated(real_data):
 
 
 @pytest.mark.usefixtures("offline")
+def test_blood_t_nk_has_each_event_once_and_lineages_with_their_markers():
+    adata = ux.datasets.blood_t_nk()
+    assert (adata.shape, adata.obs["lineage"].isna().sum()) == ((86_018 - 2056, 30), 2056)
+    medians = adata.to_df().groupby(adata.obs["lineage"]).median()
+    highest = medians[["CD4", "CD8", "CD161", "TCRgd", "CD56"]].idxmax()
+    assert highest.tolist() == ["CD4 T", "CD8 T", "MAIT/NKT", "gamma-delta T", "NK"]
+
+
+@pytest.mark.usefixtures("offline")
 def test_pbmc_cite_has_the_published_counts_and_types_near_published_gates(real_data, tmp_path):
     ux.datasets.pbmc_cite().write_h5ad(tmp_path / "pbmc.h5ad")
     adata, theirs = ad.read_h5ad(tmp_path / "pbmc.h5ad"), ad.read_h5ad(real_data / "pbmc10k_cite.h5ad")

@@ -169,7 +169,8 @@ def test_raw_stands_in_where_x_has_too_few_genes(logged, reference):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (lambda query: query.X.power(3), "non-zero values near"),
+        (lambda query: query.X.power(3), "no known form of counts"),
+        (lambda query: np.random.default_rng(0).permuted(query.X.toarray(), axis=1), "fits nowhere"),
         (lambda query: sc.pp.scale(query.X.toarray()), "is centred"),
         (lambda query: query.X[:, np.random.default_rng(0).permutation(N_GENES)], "fits nowhere"),
     ],
@@ -184,6 +185,15 @@ def test_normalised_values_are_refused_by_a_reference_of_log_counts(logged):
     whole.X = sparse.csr_matrix(np.log1p(logged.layers["counts"]))
     with pytest.raises(ValueError, match="reference's counts were not"):
         ux.tl.ingest(new(logged), embedded(whole))
+
+
+def test_a_reference_with_regressed_genes_says_why_it_takes_no_query(logged):
+    whole = logged.copy()
+    whole.obs["depth"] = logged.layers["counts"].sum(axis=1)
+    sc.pp.regress_out(whole, "obs.depth")
+    whole.X = sparse.csr_matrix(whole.X)
+    with pytest.raises(ValueError, match="regress_out"):
+        ux.tl.ingest(new(logged), embedded(whole, {"max_value": 10}))
 
 
 def without_means(reference):

@@ -69,7 +69,9 @@ class Frame:
     def distances(self, squared: Floats) -> Floats:
         """Turn squared distances between mapped rows into `metric`, in place."""
         if self.metric == "euclidean":
-            return np.ldexp(np.sqrt(squared, out=squared), -self.exponent, out=squared)
+            # In float64 any such power of two is exact, as with np.ldexp, which is slow without AVX-512.
+            np.sqrt(squared, out=squared)
+            return np.multiply(squared, np.float64(2.0**-self.exponent), out=squared, casting="same_kind")
         squared *= 2.0 ** (-2 * self.exponent - 1)
         return squared
 

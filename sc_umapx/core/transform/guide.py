@@ -20,7 +20,7 @@ from .labels import Categories
 N_MAP_NEIGHBORS, PURITY_POWER, DISSENT = 15, 4, 1e-4
 # The strongest voter decides where: others pull less beyond this distance from it, in the units of the forces.
 REACH = 0.8
-# A cell whose neighbors lack less than this share of their full pull is left to them. Guided cells tend to pile up.
+# A cell whose neighbors lack less than this share of their full pull is left alone: guided cells pile up.
 MIN_DOUBT = 0.4
 
 

@@ -34,7 +34,7 @@ def _vote(codes: Ints, neighbors: Ints, shares: Floats, tally: Array, winners: I
         for at in range(neighbors.shape[1]):
             slot = np.uint32(codes[np.uint32(neighbors[row, at])] + 1)
             if slot and tally[slot] > most:
-                winner, most = np.int64(slot) - 1, tally[slot]
+                winner, most = codes[np.uint32(neighbors[row, at])], tally[slot]
             tally[slot] = 0
         winners[row], confidence[row] = winner, most / total
 

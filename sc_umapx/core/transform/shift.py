@@ -38,9 +38,15 @@ SHIFT_VARIANCE, SHIFT_GROWTH, KNOWN_EFFECTS = 0.15, 0.2, 1.5
 SCALE_VARIANCE, SCALE_LIMITS, SCALE_POWER = 0.015, (0.4, 2.5), 4
 # In assigning cells, the reference's proportions count this much beside the batch's own.
 PRIOR_SHARE = 0.1
-# A second fit starts from the batch's mean, and its prior grows faster. It is preferred if it is this broad, if its
-# cost is at most so many times that of the reference's own cells, and if the first fit's is so many times its own.
+# A second fit starts from the batch's mean, and its prior grows faster. It is preferred if it is this broad, if
+# its cost is at most so many times that of the reference's cells, and if the first fit's is so many times its own.
 MATCHED_GROWTH, MATCHED_BREADTH, MATCHED_COST, MATCHED_GAIN = 3.0, 0.85, 1.2, 1.05
+
+
+def is_correctable(view: View) -> bool:
+    """Tell whether cells can be moved in a view, and a shift be estimated there."""
+    is_large = np.count_nonzero(view.present) >= MIN_REFERENCE_CELLS
+    return bool(is_large and view.metric.is_tuned and view.values.shape[1] <= MAX_FEATURES)
 
 
 def _coordinates(matrix: Matrix, metric: str) -> Array:
@@ -94,9 +100,9 @@ class Mixture:
     @classmethod
     def of(cls, view: View, unintegrated: Matrix | None = None) -> Self | None:
         """Cluster a sample of the view's cells. Return None where no shift can be estimated."""
-        cells, metric = sample_of(np.flatnonzero(view.present), N_REFERENCE_CELLS), view.metric.name
-        if not view.metric.is_tuned or view.values.shape[1] > MAX_FEATURES or len(cells) < MIN_REFERENCE_CELLS:
+        if not is_correctable(view):
             return None
+        cells, metric = sample_of(np.flatnonzero(view.present), N_REFERENCE_CELLS), view.metric.name
         values = _coordinates(view.values[cells], metric)
         origin, n_features = values.mean(axis=0), values.shape[1]
         if not (unit := float(np.abs(values - origin).max())):

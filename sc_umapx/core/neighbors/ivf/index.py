@@ -38,6 +38,8 @@ MIN_LISTS, MIN_COSINE = 16, 0.4
 UNUSUAL_SHARE = 0.25
 # Tasks differ in cost, so there are many; and none is long, so that Ctrl-C takes effect soon.
 SCANS_PER_THREAD, LISTS_PER_TASK, WORK_PER_TASK = 16, 4096, 1 << 28
+# Each task allocates its scratch arrays, which fewer queries would not repay.
+MIN_QUERIES_PER_TASK = 200
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class InvertedFile:
         groups, own_lists = by_list.cut(min(MAX_QUERIES, 1 + WORK_PER_TASK // self.k**2))
         enough = int(np.searchsorted(np.cumsum(np.sort(np.diff(self.lists.starts))), self.k + 1)) + 1
         n_lists = min(max(self.probes.n_lists, enough), len(self.centres))
-        n_tasks = SCANS_PER_THREAD * workers.n_threads
+        n_tasks = min(SCANS_PER_THREAD * workers.n_threads, 1 + len(points) // MIN_QUERIES_PER_TASK)
         step = max(1, min(len(own_lists) // n_tasks, LISTS_PER_TASK // max(n_lists, 4 * self.k)))
 
         def search(task: int) -> None:
