@@ -15,12 +15,12 @@ from .scales import MIN_GENES, MIN_ZERO_SHARE, Conversion, Measured, Scaling
 # Enough cells to recognise a normalisation, and to estimate a factor between two.
 N_RECOGNISED_CELLS, N_ESTIMATING_CELLS = 48, 256
 # An estimated factor below the first is none, and one below the second may be a difference between studies.
-# With fewer than FEW_CELLS, the third holds.
-NEGLIGIBLE_FACTOR, STUDY_FACTOR, FEW_CELLS_FACTOR, FEW_CELLS = 1.2, 1.5, 3.0, 20
+# With fewer than MIN_TELLING_CELLS, the third holds.
+NEGLIGIBLE_FACTOR, STUDY_FACTOR, FEW_CELLS_FACTOR, MIN_TELLING_CELLS = 1.2, 1.5, 3.0, 20
 # Totals that a reference with only its variable genes was probably scaled to, if an estimate comes this near.
 USUAL_TOTALS, USUAL_FACTOR = (1e4, 1e6), 1.3
 # Genes' levels correlate better than this even between tissues, if they vary by this share of their mean.
-MIN_GENE_CORRELATION, MIN_GENE_VARIATION = 0.1, 0.25
+MIN_GENE_CORRELATION, MIN_GENE_VARIATION = 0.15, 0.25
 
 
 class ScaleError(ValueError):
@@ -88,7 +88,7 @@ def _check_scaled_together(ours: Array, theirs: Array, slot: str) -> None:
 
 def _check_gene_levels(ours: Array, theirs: Array, slot: str) -> None:
     levels = np.sqrt([(values > 0).mean(axis=0) for values in (ours, theirs)])
-    is_telling = len(ours) >= FEW_CELLS and levels[1].std() > MIN_GENE_VARIATION * levels[1].mean()
+    is_telling = len(ours) >= MIN_TELLING_CELLS and levels[1].std() > MIN_GENE_VARIATION * levels[1].mean()
     if is_telling and _are_counts(ours) and levels[0].std() and np.corrcoef(levels)[0, 1] < MIN_GENE_CORRELATION:
         raise ValueError(
             f"The query fits nowhere in the reference: the genes that `{slot}` detects often are unrelated to "
@@ -146,7 +146,9 @@ def _renormalised(
 
 def _factor(estimate: float, own_total: float | None, total: float | None, n_cells: int) -> tuple[float, bool]:
     """Return the factor that an estimate stands for, and whether that is a ratio of two totals."""
-    slack, near = (STUDY_FACTOR, USUAL_FACTOR) if n_cells >= FEW_CELLS else (FEW_CELLS_FACTOR, FEW_CELLS_FACTOR)
+    slack, near = (
+        (STUDY_FACTOR, USUAL_FACTOR) if n_cells >= MIN_TELLING_CELLS else (FEW_CELLS_FACTOR, FEW_CELLS_FACTOR)
+    )
     if own_total and total and _is_near(estimate, total / own_total, max(slack, 2)):
         return total / own_total, True
     if _is_near(estimate, 1, slack):

@@ -17,7 +17,7 @@ CHANNELS = {
     **{"174Yb_IgD": "IgD", "176Yb_CD127_IL-7Ra": "CD127"},
 }
 # By the number in a file's name, the authors' gate and its lineage.
-GATES = {
+AUTHORS_GATES = {
     "40": ("CD4 central memory", "CD4 T"),
     "43": ("CD4 effector memory", "CD4 T"),
     "44": ("CD4 terminal effector", "CD4 T"),
@@ -30,7 +30,7 @@ GATES = {
     "20": ("early NK", "NK"),
     "21": ("late NK", "NK"),
 }
-COFACTOR = 5
+MASS_COFACTOR = 5
 
 
 def blood_t_nk() -> AnnData:
@@ -55,12 +55,12 @@ def blood_t_nk() -> AnnData:
     files = {path.stem.split("_")[4]: read_events(path, CHANNELS) for path in fetch("liu_pbmc")}
     markers = list(CHANNELS.values())
     adata = stack_samples(
-        {gate: np.arcsinh(files[gate][markers].to_numpy() / COFACTOR) for gate in GATES}, markers
+        {gate: np.arcsinh(files[gate][markers].to_numpy() / MASS_COFACTOR) for gate in AUTHORS_GATES}, markers
     )
-    events, gates = pd.concat([files[gate] for gate in GATES]), adata.obs.pop("sample")
+    events, gates = pd.concat([files[gate] for gate in AUTHORS_GATES]), adata.obs.pop("sample")
     is_unique = ~events.duplicated(keep=False).to_numpy()
     for at, column in enumerate(["cell_type", "lineage"]):
-        names = {gate: both[at] for gate, both in GATES.items()}
+        names = {gate: both[at] for gate, both in AUTHORS_GATES.items()}
         adata.obs[column] = pd.Categorical(
             gates.astype(str).map(names).where(is_unique), list(dict.fromkeys(names.values()))
         )

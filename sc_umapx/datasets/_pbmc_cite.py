@@ -54,7 +54,7 @@ def pbmc_cite() -> AnnData:
     adata.layers["counts"] = adata.X.copy()
     sc.pp.normalize_total(adata, target_sum=COUNTS_PER_CELL)
     sc.pp.log1p(adata)
-    sc.pp.highly_variable_genes(adata, n_top_genes=N_VARIABLE_GENES)
+    sc.pp.highly_variable_genes(adata, n_top_genes=N_VARIABLE_GENES, flavor="seurat")
     sc.pp.pca(adata, n_comps=N_PCS)
     adata.obsm["protein_counts"] = proteins
     clr(adata, use="protein_counts")

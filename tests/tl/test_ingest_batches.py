@@ -70,7 +70,7 @@ def test_any_selection_of_cells_without_a_shift_has_the_uncorrected_bits(referen
 
 @pytest.mark.parametrize("n_sampled", [300, 8192])
 def test_a_corrected_batch_has_the_same_bits_in_any_order_and_blocks(reference, monkeypatch, n_sampled):
-    monkeypatch.setattr(batches, "N_SAMPLED_CELLS", n_sampled)
+    monkeypatch.setattr(batches, "N_COHORT_CELLS", n_sampled)
     points = study(900, 1, SHIFT)[0]
     points[800:] = points[:100]
     whole, order = ingested(points, reference), np.random.default_rng(0).permutation(900)

@@ -190,7 +190,7 @@ def test_normalised_values_are_refused_by_a_reference_of_log_counts(logged):
 def test_a_reference_with_regressed_genes_says_why_it_takes_no_query(logged):
     whole = logged.copy()
     whole.obs["depth"] = logged.layers["counts"].sum(axis=1)
-    sc.pp.regress_out(whole, "obs.depth")
+    sc.pp.regress_out(whole, A.obs["depth"])
     whole.X = sparse.csr_matrix(whole.X)
     with pytest.raises(ValueError, match="regress_out"):
         ux.tl.ingest(new(logged), embedded(whole, {"max_value": 10}))

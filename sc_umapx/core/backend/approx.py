@@ -51,10 +51,12 @@ def whole_power(x: Any, exponent: int) -> Any:
 
 
 def log(x: Array) -> Array:
-    """Return the natural logarithm of positive values, to 3e-8."""
-    fraction, octaves = np.frexp(x)
-    z = (fraction - ROOT_HALF) / (fraction + ROOT_HALF)
-    return z * np.polyval((2 / 7, 2 / 5, 2 / 3, 2), z * z) + (octaves - 0.5) * LN_2
+    """Return the natural logarithm of positive float64 values, to within 1e-9."""
+    fraction, exponent = np.frexp(x)
+    is_low = fraction < ROOT_HALF
+    fraction *= 1 + is_low
+    ratio = (fraction - 1) / (fraction + 1)
+    return (exponent - is_low) * LN_2 + np.polyval((2 / 9, 2 / 7, 2 / 5, 2 / 3, 2), ratio * ratio) * ratio
 
 
 def expm1(x: Array) -> Array:

@@ -8,27 +8,19 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, Floats, Graph
-from ..backend.approx import LN_2
+from ..backend.approx import log
 from ..backend.workers import Workers
 from .fuzzy import calibrate
 from .symmetric import concatenate, symmetrise
 
 type Combine = Literal["intersection", "union"]
-ROOT_HALF = 0.7071067811865476
 # The rows that are combined at a time, so that their temporary arrays fit in the cache.
 COMBINED_ROWS = 4096
 
 
 def cost_of(memberships: Array) -> Array:
-    """Return -log to within 1e-9, from exactly rounded steps. libm's differs between CPUs."""
-    fraction, exponent = np.frexp(np.maximum(memberships, 1e-300, dtype=np.float64))
-    is_low = fraction < ROOT_HALF
-    fraction *= 1 + is_low
-    ratio = (fraction - 1) / (fraction + 1)
-    series, squared = np.zeros_like(ratio), ratio * ratio
-    for power in (9, 7, 5, 3, 1):
-        series = series * squared + 2 / power
-    return (is_low - exponent) * LN_2 - series * ratio
+    """Return -log, which stays finite."""
+    return 0 - log(np.maximum(memberships, 1e-300, dtype=np.float64))
 
 
 def combine_graphs(

@@ -18,7 +18,7 @@ type Map = Callable[[Matrices, Workers], Mapped]
 # Fewer cells cannot tell a shift from chance.
 MIN_BATCH_CELLS = 20
 # The cells that stand for a batch. More would resolve rarer states, and slow the search among them.
-N_SAMPLED_CELLS = 8192
+N_COHORT_CELLS = 8192
 
 
 def describe_cells(matrices: Matrices, workers: Workers) -> Array:
@@ -37,7 +37,7 @@ def samples(
     chosen = []
     for group in range(groups.n_groups):
         own = digests[cells := groups.of(group)]
-        chosen.append(cells[own <= np.sort(own)[:N_SAMPLED_CELLS][-1]])
+        chosen.append(cells[own <= np.sort(own)[:N_COHORT_CELLS][-1]])
     rows = np.sort(np.concatenate(chosen))
     matrices = read(rows)
     found: dict[int, Matrices] = {}

@@ -29,7 +29,7 @@ QUANTILES = {0.05: -1.645, 0.25: -0.674}
 # Known types differ at least this much in what a correction leaves, however alike the cells of each type are.
 MIN_SPREAD = 1.0
 # Floors that keep identical cells from dividing by zero.
-MIN_ANGLE, TINY = 1e-4, 1e-300
+MIN_ANGLE, MIN_SQUARE = 1e-4, 1e-300
 
 
 class Placed(NamedTuple):
@@ -103,7 +103,7 @@ class Cohort:
         even = np.ones(peers.indices.shape, np.float32)
         shared = weighted_means(self.offsets, peers.indices, even) + placed.offsets / np.float32(N_PEERS)
         own, shared, scatter = (
-            np.square(one, dtype=np.float64).sum(axis=1) + TINY
+            np.square(one, dtype=np.float64).sum(axis=1) + MIN_SQUARE
             for one in (placed.offsets, shared, peers.distances)
         )
         return log(own) + log(shared) + log(placed.angles) - log(scatter)
@@ -114,7 +114,7 @@ def _place(mapper: Mapper, matrices: Matrices, centred: Floats, found: Neighbors
     here = centred[:, : residuals.n_features].astype(np.float64)
     there = here - residuals.offsets[:, : residuals.n_features]
     lengths = np.sqrt(np.square(here).sum(axis=1) * np.square(there).sum(axis=1))
-    angles = 1 + MIN_ANGLE - (here * there).sum(axis=1) / (lengths + TINY)
+    angles = 1 + MIN_ANGLE - (here * there).sum(axis=1) / (lengths + MIN_SQUARE)
     return Placed(residuals, mapper.novelty.whitened(residuals), angles, ranked)
 
 

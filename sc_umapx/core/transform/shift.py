@@ -151,14 +151,14 @@ class Mixture:
         """Estimate the correction from a random sample of a batch."""
         points = self._whitened(sample)
         step = self._fit(points, self._start(), SHIFT_GROWTH)
-        # A large shift puts cells nearest to the wrong clusters. Matching the means escapes that, but would
-        # move a batch of few types anywhere.
-        matched = self._fit(
-            points, self._start()._replace(shift=points.mean(axis=0, dtype=np.float64)), MATCHED_GROWTH
-        )
-        is_better = matched.cost * matched.scale * MATCHED_GAIN < step.cost * step.scale
-        if is_better and matched.breadth > MATCHED_BREADTH and matched.cost < MATCHED_COST * self.cost:
-            step = matched
+        if step.cost > MATCHED_GAIN * self.cost or step.breadth < MATCHED_BREADTH:
+            # A large shift puts cells nearest to the wrong clusters. Matching the means escapes that, but would
+            # move a batch of few types anywhere.
+            start = self._start()._replace(shift=points.mean(axis=0, dtype=np.float64))
+            matched = self._fit(points, start, MATCHED_GROWTH)
+            is_better = matched.cost * matched.scale * MATCHED_GAIN < step.cost * step.scale
+            if is_better and matched.breadth > MATCHED_BREADTH and matched.cost < MATCHED_COST * self.cost:
+                step = matched
         shift = matmul(step.shift[None], self.coloring)[0].astype(np.float64) * self.unit
         return Correction(self.metric, self.origin + shift, self.origin, step.scale, step.breadth)
 

@@ -6,7 +6,7 @@ from sc_umapx.core.backend.approx import expm1, log, whole_power
 
 def test_log_matches_numpys():
     values = np.geomspace(1e-300, 1e300, 10_001)
-    np.testing.assert_allclose(log(values), np.log(values), rtol=0, atol=3e-8)
+    np.testing.assert_allclose(log(values), np.log(values), rtol=0, atol=1e-9)
 
 
 def test_expm1_matches_numpys():
