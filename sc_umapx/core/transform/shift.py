@@ -35,7 +35,7 @@ SELECTION_VARIANCE, BREADTH_RANGE = 3.0, 1.5
 # The shift's prior: in every direction, more once it is seen to be large, and along the reference's batch effects.
 SHIFT_VARIANCE, SHIFT_GROWTH, KNOWN_EFFECTS = 0.15, 0.2, 1.5
 # The scale's prior, and the power of a batch's breadth by which it applies: few types do not show a scale.
-SCALE_VARIANCE, SCALE_LIMITS, SCALE_POWER = 0.015, (0.4, 2.5), 4
+SCALE_VARIANCE, SCALE_LIMITS, SCALE_POWER = 0.015, (0.4, 2.5), 5
 # In assigning cells, the reference's proportions count this much beside the batch's own.
 PRIOR_SHARE = 0.1
 # A second fit starts from the batch's mean, and its prior grows faster. It is preferred if it is this broad, if
