@@ -10,6 +10,7 @@ import pandas as pd
 from .._matrices import as_matrix
 from .._runtime import check_memory, warn
 from ..core.arrays import Array, dense
+from ..core.fingerprint import checksum
 from ..core.transform.labels import Annotation, Categories, Numbers, Probabilities, Table
 from .changes import Changes, free_key
 from .modalities import align_rows, part_of, positions_in
@@ -123,7 +124,8 @@ def keep_own_columns(query: Data, names: list[str], earlier: list[str], changes:
 
 def _checksum(name: str, columns: Iterable[pd.Series]) -> str:
     """Return a checksum of the cells' labels with their confidence, in whatever order."""
-    return f"{name}:{pd.util.hash_pandas_object(pd.concat(columns, axis=1), index=False).sum():x}"
+    digests = [pd.util.hash_pandas_object(column, index=False).to_numpy() for column in columns]
+    return f"{name}:{checksum(digests)}"
 
 
 def _names(names: Name | Iterable[Name] | None) -> Iterable[Name]:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, Floats, Ints
+from ..core.backend.workers import Workers
 from ..core.linalg import matmul
 from .modalities import part_of
 from .pca import Pca, loadings_keys, pca_record
+from .projection import GRAIN
 from .slots import Slot
 
 # With more cells per gene than this, a cell bends the components by less than 2%.
@@ -21,7 +23,7 @@ VARIANCE_TOLERANCE = 1e-3
 N_PAIRED_CELLS = 512
 
 
-def scores_as_new(reference: Any, slot: Slot, cells: Ints) -> Floats | None:
+def scores_as_new(reference: Any, slot: Slot, cells: Ints, workers: Workers) -> Floats | None:
     """Return the leave-one-out scores of `cells`; None if the stored ones will do, or have to."""
     key, part = slot.key, part_of(reference, slot.modality)
     if slot.attribute != "obsm" or not loadings_keys(part, key) or part.n_obs > MAX_CELLS_PER_GENE * part.n_vars:
@@ -38,8 +40,13 @@ def scores_as_new(reference: Any, slot: Slot, cells: Ints) -> Floats | None:
     except KeyError, ValueError:  # a query with its own scores does not need the reference's `X`
         return None
     as_new = scores[cells].astype(np.float32)
-    centred = pca.measured.seen - pca.measured.seen.mean(axis=0, dtype=np.float64).astype(np.float32)
-    residuals = centred - matmul(matmul(centred, pca.loadings), pca.loadings.T)
+    seen, mean = pca.measured.seen, pca.measured.seen.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+    def unexplained(start: int, stop: int) -> Floats:
+        centred = seen[start:stop] - mean
+        return centred - matmul(matmul(centred, pca.loadings), pca.loadings.T)
+
+    residuals = np.concatenate(workers.ranges(unexplained, len(seen), GRAIN))
     as_new[order] *= _shrinkage(residuals, variances * (part.n_obs - 1), part.n_obs)
     return as_new
 

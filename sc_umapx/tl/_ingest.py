@@ -166,7 +166,8 @@ def _planner(
 
     def as_new(number: int, cells: Ints) -> Floats | None:
         # A sketch's rows are not the reference's, and it is too large to bend a PCA.
-        return scores_as_new(data, (slots | pcas)[number], cells) if isinstance(reference.cells, slice) else None
+        is_whole = isinstance(reference.cells, slice)
+        return scores_as_new(data, (slots | pcas)[number], cells, workers) if is_whole else None
 
     annotations = [annotation for transfer in transfers for annotation in transfer.annotations]
     unintegrated = {number: reference.values_in(data, number, slot) for number, slot in pcas.items()}
