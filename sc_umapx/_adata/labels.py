@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata.utils import make_index_unique
 
 from .._matrices import as_matrix
 from .._runtime import check_memory, warn
@@ -43,8 +44,7 @@ class Column:
                 else values
             )
             if len(self.annotations) > 1:
-                table = pd.DataFrame(next(results), query.obs_names, dtype.categories.astype(str))
-                changes["obsm", f"{self.name}_probabilities"] = table
+                changes["obsm", f"{self.name}_probabilities"] = _table(next(results), query, dtype.categories)
         changes["obs", self.name], changes["obs", f"{self.name}_confidence"] = values, confidence
         if self.colors is not None:
             changes["uns", f"{self.name}_colors"] = np.array(self.colors)
@@ -61,8 +61,14 @@ class Predicted:
     def write(self, results: Iterator[Array], query: Data, changes: Changes) -> None:
         """Take its result, and add it to `changes`."""
         values = next(results)
-        named = values if self.columns is None else pd.DataFrame(values, query.obs_names, self.columns)
+        named = values if self.columns is None else _table(values, query, self.columns)
         changes["obsm", f"{self.name}_predicted"] = named
+
+
+def _table(values: Array, query: Data, columns: pd.Index) -> pd.DataFrame:
+    """Return named columns that h5ad and zarr can store, which take a slash for a folder."""
+    names = columns.astype(str).str.replace("/", "_")
+    return pd.DataFrame(values, query.obs_names, make_index_unique(names))
 
 
 def read_columns(
@@ -113,6 +119,7 @@ def keep_own_columns(query: Data, names: list[str], earlier: list[str], changes:
         written.append(_checksum(name, new.values()))
         own = {key: read_column(query, key, "obs").reset_index(drop=True) for key in new if key in query.obs}
         if len(own) == len(new) and _checksum(name, own.values()) in earlier:
+            changes.values.setdefault(("obsm", f"{name}_probabilities"), None)  # of the vote that is replaced
             continue
         for key in (key for key, values in own.items() if not values.equals(new[key])):
             kept, colors = free_key([*query.obs, *names], f"{key}_original"), f"{key}_colors"

@@ -14,6 +14,16 @@ def test_channels_are_matched_by_marker_across_panels(write_fcs):
     assert list(adata.obs["sample"]) == ["gut", "gut", "blood"]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_file_may_state_its_datas_end_one_byte_late(write_fcs):
+    file = write_fcs("a", [[1, 2], [3, 4]], ["CD3", "CD4"])
+    content = file.read_bytes()
+    end = int(content[34:42])
+    assert content.count(b"%d" % end) == 2  # in the header and as a keyword
+    file.write_bytes(content.replace(b"%d" % end, b"%d" % (end + 1)) + b"0")
+    np.testing.assert_array_equal(ux.datasets.read_fcs([file], ["CD3", "CD4"]).X, [[1, 2], [3, 4]])
+
+
 def test_transform_is_applied(write_fcs):
     file = write_fcs("a", [[-5], [500]], ["CD3"])
     adata = ux.datasets.read_fcs([file], ["CD3"], transform=lambda x: np.arcsinh(x / 5))

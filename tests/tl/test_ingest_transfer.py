@@ -70,6 +70,15 @@ def test_probabilities_confidence_and_matrices_come_from_one_vote(reference, poi
     assert list(query.obsm["one_hot_predicted"]) == list(table) == list("0123")
 
 
+def test_probabilities_can_be_saved_and_go_with_their_vote(reference, points, tmp_path):
+    reference.obs["cell_type"] = reference.obs["cell_type"].cat.rename_categories(["MAIT/NKT", *"123"])
+    query = ingested(points, reference, probabilities=True)
+    query.write_h5ad(tmp_path / "query.h5ad")
+    assert list(ad.read_h5ad(tmp_path / "query.h5ad").obsm["cell_type_probabilities"]) == ["MAIT_NKT", *"123"]
+    ux.tl.ingest(query, reference[:300].copy(), "cell_type")
+    assert "cell_type_probabilities" not in query.obsm
+
+
 def test_unsure_cells_are_left_unassigned(reference, points, tmp_path):
     reference.obs["flag"] = reference.obs["cell_type"] == "1"
     sure = ingested(points, reference, ["cell_type", "flag"], min_confidence=0.8, probabilities=True)
