@@ -12,7 +12,7 @@ from ..core.mapping import Plan, Planner
 from ..core.transform.batches import MIN_BATCH_CELLS, ByGroup, samples
 from ..core.transform.mapper import Mapped
 from .blocks import Stream, described, over_blocks
-from .slots import Data, Name, read_column
+from .slots import Data, Name, read_group_column
 
 WHOLE_QUERY = "query"
 
@@ -21,14 +21,10 @@ def read_batches(query: Data, batch: Name | None) -> pd.Categorical:
     """Return each cell's batch."""
     if batch is None:
         return pd.Categorical.from_codes(np.zeros(query.n_obs, np.int8), [WHOLE_QUERY])
-    column = read_column(query, batch, "batch")
+    column = read_group_column(query, batch, "batch")
     if n_missing := column.isna().sum():
         raise ValueError(
             f"`obs[{column.name!r}]` gives {n_missing} cells no batch. Give them one, or remove them."
-        )
-    if pd.api.types.is_float_dtype(column) and (column % 1 != 0).any():
-        raise TypeError(
-            f"`obs[{column.name!r}]` holds measurements. Set `batch` to the column that names samples."
         )
     return pd.Categorical(column)
 
@@ -66,9 +62,8 @@ def map_batches(planner: Planner, streams: Sequence[Stream], batches: pd.Categor
         choices = np.full(len(keys), len(plans), np.int32)
         choices[list(plans)] = range(len(plans))
         task, streams = ByGroup(maps), [*streams, Stream(choices[numbers, None], "batch")]
-    return Mapped.joined(over_blocks(task, streams, "mapping", workers)), sorted(
-        {names[number] for number in plans}
-    )
+    corrected = sorted({names[number] for number in plans})
+    return Mapped.joined(over_blocks(task, streams, "mapping", workers)), corrected
 
 
 def _check_fit(plan: Plan, batch: str | None, streams: Sequence[Stream]) -> None:

@@ -9,15 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from .._matrices import as_matrix, magnitude
-from ..core.arrays import Array, Matrix
+from ..core.arrays import Array, Matrix, dense
 from ..core.backend.workers import Workers
-from ..core.transform.batches import describe_cells
+from ..core.transform.batches import describe_cells, lowest
 from .modalities import align_rows, positions_in
 
 type Task[Result] = Callable[[list[Matrix], Workers], Result]
 
 # A block takes up to 32 MB as float32. Shorter ones search less efficiently.
 MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 1 << 23, 1 << 17
+# Where each thread reads its own blocks, they are so many times shorter.
 N_LIGHT_PARTS = 8
 
 
@@ -49,6 +50,10 @@ class Stream:
     def rows(self, cells: Array) -> Matrix:
         """Read some rows, in ascending order."""
         return self.checked(self.values[cells], cells)
+
+    def unchecked(self, cells: Array) -> Array:
+        """Read some rows densely, whatever they hold."""
+        return dense(as_matrix(self.values[cells], self.slot)[:, self.columns])
 
     def checked(self, block: Any, cells: Sequence[int] | Array) -> Matrix:
         """Return the wanted columns of the rows `cells`, if they are finite."""
@@ -103,8 +108,7 @@ def described(streams: Sequence[Stream], workers: Workers) -> Array:
 
 def random_rows(stream: Stream, count: int, workers: Workers) -> Matrix:
     """Read about `count` rows, which are the same in whatever order the cells come."""
-    digests = described([stream], workers)[1]
-    return stream.rows(np.flatnonzero(digests <= np.sort(digests)[:count][-1]))
+    return stream.rows(lowest(described([stream], workers)[1], count))
 
 
 def over_blocks[Result](

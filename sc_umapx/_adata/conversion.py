@@ -126,7 +126,7 @@ def _renormalised(
     stream, reference = whole if step.by_total else stream, linear(unscaled, target.log_base)
 
     def ratio(block: Matrix) -> float:
-        values = replace(conversion, renormalisation=replace(step, to_base=0.0)).unscaled(block)
+        values = replace(conversion, renormalisation=replace(step, to_base=0.0)).unscaled(block[has_values(block)])
         return depth_ratio(values[:, intact].astype(np.float64), reference)
 
     is_comparable = target.is_per_cell and (found or _are_counts(conversion.unscaled(ours)))

@@ -35,14 +35,10 @@ class Column:
         """Take its results, and add them to `changes`."""
         values, confidence = next(results), next(results)
         if self.dtype is not float:
-            is_bool = self.dtype is bool
-            dtype = pd.CategoricalDtype([False, True]) if is_bool else self.dtype
+            dtype = pd.CategoricalDtype([False, True]) if self.dtype is bool else self.dtype
             values = pd.Categorical.from_codes(np.where(confidence < self.min_confidence, -1, values), dtype=dtype)
-            values = (
-                (pd.array(values, "boolean") if self.min_confidence else values.astype(bool))
-                if is_bool
-                else values
-            )
+            if self.dtype is bool:
+                values = values.astype("boolean" if self.min_confidence else bool)
             if len(self.annotations) > 1:
                 changes["obsm", f"{self.name}_probabilities"] = _table(next(results), query, dtype.categories)
         changes["obs", self.name], changes["obs", f"{self.name}_confidence"] = values, confidence

@@ -44,7 +44,7 @@ class Pca:
         """Return the first of the PCAs that can be reproduced on `cells`, by default a sample."""
         cells, last_resort = spaced(reference.n_obs, N_SAMPLED_CELLS) if cells is None else cells, None
         for key, name in [(one, name) for one in keys for name in loadings_keys(reference, one)]:
-            scores = _rows(reference.obsm[key], f"adata_ref.obsm[{key!r}]", cells)
+            scores = dense(Stream.of(reference.obsm[key], f"adata_ref.obsm[{key!r}]").rows(cells))
             # Seurat's converters give NaN to the genes that were not used.
             loadings = np.nan_to_num(dense(as_matrix(reference.varm[name], f"adata_ref.varm[{name!r}]")))
             genes = np.flatnonzero(loadings.any(axis=1))
@@ -60,7 +60,7 @@ class Pca:
         if last_resort:
             return last_resort
         remedy = f"Compute its PCA again, or give the query `obsm[{keys[0]!r}]` on the same axes."
-        if not matrices_of(reference, "adata_ref"):
+        if not any(_matrices_of(reference)):
             raise KeyError(f"`adata_ref.X` is missing, and projecting a query needs its mean and scale. {remedy}")
         raise ValueError(
             f"`adata_ref.X` and the loadings in `varm` do not give `adata_ref.obsm[{keys[0]!r}]`: it was "
@@ -70,14 +70,14 @@ class Pca:
 
 def loadings_keys(adata: AnnData, key: str) -> list[str]:
     """Return the keys of `varm` that may hold the loadings of `obsm[key]`, likeliest first."""
-    names = (*(LOADINGS_KEYS[:1] * (key == "X_pca")), key, key.removeprefix("X_"))
+    names = ["PCs", key] if key == "X_pca" else [key, key.removeprefix("X_")]
     is_pca = "pca" in key.lower() or "variance" in pca_record(adata, key)
     return [name for name in dict.fromkeys([*names, *LOADINGS_KEYS]) if is_pca and name in adata.varm]
 
 
 def pca_record(adata: AnnData, key: str) -> Any:
     """Return what `uns` says of a PCA."""
-    entries = (adata.uns.get(name) for name in (key, "pca")[: 1 + Slot("obsm", key).is_pca])
+    entries = map(adata.uns.get, [key, "pca"] if Slot("obsm", key).is_pca else [key])
     return next((entry for entry in entries if hasattr(entry, "get")), {})
 
 
@@ -95,18 +95,17 @@ def _is_near(reference: AnnData, key: str, other: str, width: int) -> bool:
     if len(shape := reference.obsm[other].shape) != 2 or shape[1] < width:
         return False
     cells = spaced(reference.n_obs, N_SAMPLED_CELLS)
-    one, two = (
-        dense(as_matrix(Stream.of(reference.obsm[k], k).values[cells], k))[:, :width] for k in (key, other)
-    )
+    one, two = (Stream.of(reference.obsm[name], name).unchecked(cells)[:, :width] for name in (key, other))
     return bool(np.median((one - two).var(axis=0) - MAX_INTEGRATION_SHARE * two.var(axis=0)) < 0)
 
 
-def matrices_of(adata: AnnData, owner: str, first: str | None = None) -> list[tuple[Stream, Any]]:
-    """Return the layer `first`, `X`, the other layers and `.raw`, each with its `var`."""
-    names = dict.fromkeys([first, None, *(adata.layers or ())])
-    slots = [Slot("X") if name is None else Slot("layers", name) for name in names]
-    found = [(Stream(slot.get(adata), f"{owner}.{slot}"), adata.var) for slot in slots if slot.exists(adata)]
-    return found + ([] if adata.raw is None else [(Stream(adata.raw.X, f"{owner}.raw.X"), adata.raw.var)])
+def _matrices_of(reference: AnnData, first: str | None = None) -> Iterator[tuple[Stream, Any]]:
+    """Yield the layer `first`, `X`, the other layers and `.raw`, each with its `var`."""
+    for name in dict.fromkeys([first, None, *(reference.layers or ())]):
+        if (slot := Slot("X") if name is None else Slot("layers", name)).exists(reference):
+            yield Stream.of(slot.get(reference), f"adata_ref.{slot}"), reference.var
+    if reference.raw is not None:
+        yield Stream.of(reference.raw.X, "adata_ref.raw.X"), reference.raw.var
 
 
 def measured_in(
@@ -116,8 +115,7 @@ def measured_in(
 
     def whole_rows(count: int) -> list[Array]:
         cells = spaced(reference.n_obs, count)
-        matrices = (Stream.of(stream.values, stream.slot) for stream, _ in matrices_of(reference, "adata_ref"))
-        rows = (dense(as_matrix(stream.values[cells], stream.slot)) for stream in matrices)
+        rows = (stream.unchecked(cells) for stream, _ in _matrices_of(reference))
         return [values for values in rows if values.min() >= 0]
 
     record = reference.uns.get("log1p")
@@ -129,14 +127,13 @@ def _possibilities(reference: AnnData, key: str, genes: Array, cells: Array) -> 
     """Yield what the PCA may have seen of `cells`. Those that take a pass over all cells come last."""
     names, recorded, unscaled = reference.var_names[genes], Scaling.recorded(reference.var, genes), []
     layer = pca_record(reference, key).get("params", {}).get("layer")
-    for stream, var in matrices_of(reference, "adata_ref", layer):
-        if var is not reference.var and not var.index.equals(reference.var_names):
-            if not var.index.is_unique or ((columns := var.index.get_indexer(names)) < 0).any():
-                continue
-        else:
+    for stream, var in _matrices_of(reference, layer):
+        if var.index.equals(reference.var_names):
             columns = genes
-        stream = replace(Stream.of(stream.values, stream.slot), columns=columns)
-        values = dense(as_matrix(stream.values[cells], stream.slot)[:, columns]).astype(np.float32)
+        elif not var.index.is_unique or ((columns := var.index.get_indexer(names)) < 0).any():
+            continue
+        stream = replace(stream, columns=columns)
+        values = stream.unchecked(cells).astype(np.float32)
         if not np.isfinite(values).all():
             continue
         if recorded and (applied := recorded.applied_to(values)):
@@ -167,7 +164,3 @@ def _scaling_of(stream: Stream) -> Scaling:
 def _moments(blocks: list[Matrix], workers: Workers) -> Array:
     values = dense(blocks[0]).astype(np.float64, order="C")
     return np.stack([values.sum(axis=0), (values * values).sum(axis=0)])
-
-
-def _rows(values: Any, slot: str, cells: Array) -> Array:
-    return dense(Stream.of(values, slot).rows(cells))

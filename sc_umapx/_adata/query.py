@@ -1,6 +1,7 @@
 """Find the query's cells in the very representation that the reference's map was made from."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from .changes import Changes
 from .conversion import ScaleError, conversion_for
 from .features import N_SAMPLED_CELLS, positions_of
 from .modalities import is_mudata, modality_names, part_of
-from .pca import Pca, matrices_of, measured_in, pcas_behind
+from .pca import Pca, measured_in, pcas_behind
 from .projection import Genes
 from .reference import Reference
 from .scales import Conversion, Scaling
@@ -126,23 +127,21 @@ class QueryReader:
         """Take the genes from `layer`, or else from `X`. Where those will not do, `.raw` may."""
         if not pcas:
             raise ValueError("The reference has no loadings in `varm` to project the query with.")
-        sources = [(self._measurements(query, Slot("X")), query.var)]
-        pca, errors = Pca.recover(reference, pcas), []
+        stream, pca = self._measurements(query, Slot("X")), Pca.recover(reference, pcas)
         if pca.loadings.shape[1] < width:
             raise ValueError(
                 f"The reference has loadings for {pca.loadings.shape[1]} of its map's {width} PCs. "
                 "Compute its PCA again."
             )
-        if self.layer is None and query.raw is not None:
-            sources.append(matrices_of(query, "query")[-1])
-        for stream, var in sources:
-            try:
-                genes = Genes.match(Stream.of(stream.values, stream.slot), var, pca, self.workers)
-            except ValueError as error:
-                errors.append(error)
-            else:
-                return pca, genes
-        raise errors[0]
+        try:
+            return pca, Genes.match(stream, query.var, pca, self.workers)
+        except ValueError:
+            if self.layer is None and query.raw is not None:
+                with suppress(ValueError):
+                    return pca, Genes.match(
+                        Stream.of(query.raw.X, "query.raw.X"), query.raw.var, pca, self.workers
+                    )
+            raise
 
     def _measurements(self, query: AnnData, usual: Slot) -> Stream:
         slot = usual if self.layer is None else layer_slot(query, self.layer)
@@ -150,12 +149,11 @@ class QueryReader:
             raise MissingViewError(
                 f"`query.{usual}` is missing, and cells are compared by it. Load it, or name a `layer`."
             )
-        return Stream(slot.get(query, "layer"), f"query.{slot}")
+        return Stream.of(slot.get(query, "layer"), f"query.{slot}")
 
     def _variables(self, query: AnnData, reference: AnnData, slot: Slot, values: Matrix) -> Stream:
         """Return the reference's variables, matched by name and on its scale."""
         stream = self._measurements(query, slot)
-        stream = Stream.of(stream.values, stream.slot)
         if not query.var_names.equals(reference.var_names):
             stream = replace(stream, columns=_all_of(reference.var_names, query.var_names, stream.slot))
         seen = values[spaced(values.shape[0], N_SAMPLED_CELLS)]

@@ -21,7 +21,7 @@ from ..core.scores.local import Neighborhoods
 from ..core.views import View, Views
 from .maps import Embedding
 from .records import GraphRecord
-from .slots import LISTS, Data, Name, listed, read_column
+from .slots import LISTS, Data, Name, listed, read_group_column
 from .sources import Use, check_readable, source_of
 from .views import read_views, warn_if_changed, weigh_views
 
@@ -186,9 +186,4 @@ def read_groups(data: Any, name: Name | None, parameter: str) -> Ints | None:
     """Return a column of `obs` as group numbers, with -1 for a missing value."""
     if name is None:
         return None
-    column = read_column(data, name, parameter)
-    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 != 0).any():
-        raise TypeError(
-            f"`obs[{column.name!r}]` holds measurements, not groups. Set `{parameter}` to a categorical column."
-        )
-    return pd.factorize(column)[0].astype(np.int32)
+    return pd.factorize(read_group_column(data, name, parameter))[0].astype(np.int32)

@@ -202,3 +202,13 @@ def read_column(data: Data, name: Name, parameter: str) -> pd.Series:
     if not isinstance(column := slot.get(data), pd.Series):  # from `read_lazy`
         column = part_of(data, slot.modality).obs[[slot.key]].to_memory()[slot.key]
     return column if slot.modality is None else on_all_cells(data, slot.modality, column).rename(slot.name)
+
+
+def read_group_column(data: Data, name: Name, parameter: str) -> pd.Series:
+    """Return a column of `obs` that names groups of cells."""
+    column = read_column(data, name, parameter)
+    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 != 0).any():
+        raise TypeError(
+            f"`obs[{column.name!r}]` holds measurements, not groups. Set `{parameter}` to a categorical column."
+        )
+    return column

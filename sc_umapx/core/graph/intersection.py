@@ -92,7 +92,7 @@ class Intersection:
 
     def _build(self, n_views: int, k: int, workers: Workers) -> InvertedFile:
         points = concatenate(self._spaces[:n_views], self._scales[:n_views], self.cells)
-        return InvertedFile.build(points, "euclidean", k, workers, exact=self.exact or None)
+        return InvertedFile.build(points, "euclidean", k, workers, exact=self.exact)
 
     def _query(self, spaces: list[Space], rows: Ints, k: int, workers: Workers) -> Neighbors:
         """Return the nearest cells in the concatenation of the first `len(spaces)` views."""

@@ -40,7 +40,7 @@ def nearest_neighbors(
     if metric.is_tuned and not sparse.issparse(matrix):
         if k > MAX_INDEXED_K:
             return _by_sorting(matrix, metric, k, workers)
-        return InvertedFile.build(matrix, metric.name, k, workers, exact=exact or None).neighbors(workers)
+        return InvertedFile.build(matrix, metric.name, k, workers, exact=exact).neighbors(workers)
     if exact or (n_cells < MAX_BRUTE_FORCE_CELLS and _suits_brute_force(metric)):
         precise = matrix.astype(np.float64)
         return top_k.from_blocks(lambda at: metric.pairwise(precise[at], precise), (n_cells, n_cells), k, workers)

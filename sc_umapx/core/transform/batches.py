@@ -30,14 +30,17 @@ def describe_cells(matrices: Matrices, workers: Workers) -> Array:
     return described
 
 
+def lowest(digests: Array, count: int) -> Array:
+    """Return the rows of the `count` lowest checksums and their ties: a sample that ignores the cells' order."""
+    return np.flatnonzero(digests <= np.sort(digests)[:count][-1])
+
+
 def samples(
     groups: Groups, digests: Array, read: Callable[[Ints], Matrices], workers: Workers
 ) -> dict[int, Matrices]:
     """Return different cells of each group that has enough. Their values alone decide which, and in what order."""
-    chosen = []
-    for group in range(groups.n_groups):
-        own = digests[cells := groups.of(group)]
-        chosen.append(cells[own <= np.sort(own)[:N_COHORT_CELLS][-1]])
+    members = map(groups.of, range(groups.n_groups))
+    chosen = [cells[lowest(digests[cells], N_COHORT_CELLS)] for cells in members]
     rows = np.sort(np.concatenate(chosen))
     matrices = read(rows)
     found: dict[int, Matrices] = {}

@@ -63,7 +63,7 @@ class Cohort:
         centre = mapper.search.points(mapper.sample.stored).mean(axis=0, dtype=np.float64).astype(np.float32)
         points = mapper.search.points(sample)
         index = InvertedFile.build(
-            points, "euclidean", N_PEERS + 1, workers, exact=len(points) <= MAX_EXACT_PEERS, n_sure=N_SURE_PEERS
+            points, "euclidean", N_PEERS + 1, workers, max_exact=MAX_EXACT_PEERS, n_sure=N_SURE_PEERS
         )
         placed = _place(mapper, sample, points - centre, mapper.nearest(sample, workers))
         cohort = cls(mapper, guide, centre, index, placed.offsets, placed.ranked.indices[:, :N_LENT], is_standard)

@@ -62,10 +62,11 @@ class InvertedFile:
         k: int,
         workers: Workers,
         *,
-        exact: bool | None = None,
+        exact: bool = False,
+        max_exact: int | None = None,
         n_sure: int | None = None,
     ) -> Self:
-        """Index the rows of `matrix`. Unless `exact` says, the search is exact wherever that is cheap.
+        """Index the rows of `matrix`. The search is exact on request, and up to `max_exact` rows or where cheap.
 
         Elsewhere, neighbors after the first `n_sure` are near but need not be the nearest.
         """
@@ -76,7 +77,7 @@ class InvertedFile:
         # Rounding moves a query and a cell by at most half a step each along every axis.
         exhaustive = Probes(k, lists.n_groups, np.inf, 0.0, float(np.sqrt(frame.n_features)))
         index = cls(frame, points, lists, centres, codes, k, exhaustive)
-        if len(points) <= MAX_EXACT_CELLS if exact is None else exact:
+        if exact or len(points) <= (max_exact or MAX_EXACT_CELLS):
             return index
         return replace(index, probes=index._tune(min(n_sure or k, k), workers))
 
