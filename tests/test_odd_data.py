@@ -55,12 +55,22 @@ def test_each_much_repeated_row_becomes_one_clump(n_cells, n_rows):
     assert purity(laid_out(adata)[:2000], types[:2000]) == 1
 
 
-def test_the_work_on_repeated_rows_grows_almost_linearly():
-    def most_comparisons(n_cells):
-        index = InvertedFile.build(blobs(5)[0][np.arange(n_cells) % 5], "euclidean", 14, Workers())
-        return n_cells * index.probes.n_lists * np.diff(index.lists.starts).max()
+def test_repeated_rows_are_cut_into_short_lists():
+    """Each then finds its neighbors in its first list, and probes no other."""
+    index = InvertedFile.build(blobs(5)[0][np.arange(200_000) % 5], "euclidean", 14, Workers())
+    assert np.diff(index.lists.starts).max() < 2500
 
-    assert most_comparisons(200_000) < 8**1.3 * most_comparisons(25_000)
+
+def test_a_tight_blob_in_a_wide_cloud_is_indexed_on_its_own_scale():
+    """Otherwise every pair of its cells would be measured."""
+    points = np.random.default_rng(0).normal(size=(40_000, 10)).astype(np.float32)
+    points[:20_000] = points[-1] + 1e-4 * points[:20_000]
+    index = InvertedFile.build(points, "euclidean", 14, Workers())
+    sizes, is_in_blob = np.diff(index.lists.starts), index.lists.members < 20_000
+    steps = np.repeat(2.0**-index.frame.exponent / index.codes.per_step, sizes)
+    assert np.mean(steps[is_in_blob] < 1e-4) > 0.99
+    assert len(np.unique(np.repeat(index.centres, sizes, axis=0)[is_in_blob], axis=0)) > 30
+    assert recall(neighbored(points)) > 0.98
 
 
 VALUES = {

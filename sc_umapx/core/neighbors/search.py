@@ -62,9 +62,9 @@ def _suits_sparse_search(matrix: Matrix, metric: Metric, *, exact: bool) -> bool
 
 def _by_sorting(matrix: Array, metric: Metric, k: int, workers: Workers) -> Neighbors:
     frame = Frame.fit(matrix, metric.name, workers)
-    points, cells = frame.apply(matrix, workers), np.arange(len(matrix), dtype=np.int32)
+    points = frame.apply(matrix, workers)
     return top_k.from_blocks(
-        lambda at: frame.distances(squared_distances(points, cells[at])), (len(cells), len(cells)), k, workers
+        lambda at: frame.distances(squared_distances(points[at], points)), (len(points), len(points)), k, workers
     )
 
 

@@ -21,10 +21,11 @@ class Block(NamedTuple):
     squared: Floats  # (queries, k rounded up to whole vectors), ascending
     found: Ints
     bound: Floats  # the entry of `squared` that a cell must beat
+    near: Floats  # the entry of `squared` that shows the query's own cosine
     to_centre: Floats  # the squared distance to the centre of the query's own list
     gap_weights: Floats  # (features, queries): twice the vector from the query to that centre
     gap_bias: Floats
-    gaps: Floats  # (TILE lists, queries)
+    gaps: Floats  # (TILE lists, queries): the cross term of the squared distance to a list's centre
     middle: Floats  # of the radii that are wanted in the current list
     span: Floats  # the square of half their range
     active: Ints  # the queries that scan the current list; the arrays below are in their order
@@ -51,6 +52,7 @@ class Block(NamedTuple):
             aligned_zeros(nearest),
             aligned_zeros(nearest, np.int32),
             np.empty(size, np.float32),
+            np.zeros(size, np.float32),
             np.zeros(size, np.float32),
             aligned_zeros((n_features, size)),
             np.zeros(size, np.float32),

@@ -8,34 +8,36 @@ import numpy as np
 from ...arrays import Array, Floats, Groups, Ints, Neighbors, by_size, stable_order
 from ...backend.simd import PANEL
 from ...backend.workers import Workers
+from ...linalg import point_distances
 from ..frame import Frame
 from .block import MAX_QUERIES, Block, Queries
 from .duplicates import unite_duplicates
-from .kmeans import nearest_centre, nearest_lists, partition
-from .probes import Probes, needed_cosines, own_cosines
+from .kmeans import count_outliers, nearest_centre, nearest_lists, outside_in, partition
+from .probes import NEAR_RANK, Probes, needed_cosines, own_cosines
 from .quantizer import EMPTY_SCORE, Codes, encode, quantization_errors
 from .scan import search_groups
 
 # Up to here an exact search costs little more than tuning an approximate one.
 MAX_EXACT_CELLS = 10_000
-# The share of true neighbors that may be missed, by the number of cells. In a large atlas the
-# next nearest cells are nearly as close, and the last few per cent cost the most.
-MISS_RATE = {100_000: 0.007, 1_000_000: 0.017, 3_000_000: 0.06, 10_000_000: 0.13}
+# The share of true neighbors that may be missed, by the number of cells. A small type that borders a large
+# one misses about four times as many. In a large atlas the last per cent costs the most.
+MISS_RATE = {100_000: 0.005, 1_000_000: 0.01, 10_000_000: 0.016}
 # Smaller lists fit a neighborhood more tightly; each costs a query a fixed overhead.
 LIST_SIZE = {10_000: 256, 100_000: 448, 1_000_000: 1000, 10_000_000: 2200}
 # The recall sample: cells that are searched exactly to tune the probes. They measure recall to about 0.002.
 N_RECALL_CELLS, RECALL_CELLS_PER_TASK = 512, 128
 # The part of the miss rate that is spent on ignoring far lists altogether.
 FAR_LIST_SHARE = 0.15
-# Few cells need far lists, so the sample's count of lists is rough and gets a margin. Skipping a list is cheap.
-LIST_MARGIN = 1.25
 # The error of a quantized distance has a standard deviation of 0.41 grid steps, if values round at random.
 LIKELY_SLACK, SHARE_BEYOND_SLACK = 0.9, 0.025
 MAX_RECALL_NEIGHBORS = 32
-# Lower limits on the tuned probes, for rare cells unlike any in the recall sample.
-MIN_LISTS, MIN_COSINE = 16, 0.4
+# Lower limits on the tuned probes, for rare cells unlike any in the recall sample. With this reach, a query
+# probes every centre that lies nearer to it than its own.
+MIN_REACH = 4.0
+# Among few cells a common type fits into a few lists, so the sample asks for less than rare types need.
+MIN_COSINE = {10_000: 0.56, 50_000: 0.51, 150_000: 0.45}
 # The share of cells that count as lying in fewer dimensions than usual.
-UNUSUAL_SHARE = 0.25
+UNUSUAL_SHARE = 0.5
 # Tasks differ in cost, so there are many; and none is long, so that Ctrl-C takes effect soon.
 SCANS_PER_THREAD, LISTS_PER_TASK, WORK_PER_TASK = 16, 4096, 1 << 28
 # Each task allocates its scratch arrays, which fewer queries would not repay.
@@ -73,9 +75,14 @@ class InvertedFile:
         frame = Frame.fit(matrix, metric, workers)
         points = frame.apply(matrix, workers)
         lists, centres = partition(points, frame.n_features, int(by_size(LIST_SIZE, len(points))), workers)
-        codes = encode(points, frame.n_features, lists, centres, workers)
+        lists, radii = outside_in(points, lists, centres, workers)
+        # Outliers get a list of their own around the same centre, or they would coarsen the others' grid.
+        n_outliers = count_outliers(lists, radii)
+        lists = Groups(np.union1d(lists.starts, lists.starts[:-1] + n_outliers), lists.members)
+        centres = np.repeat(centres, 1 + (n_outliers > 0), axis=0)
+        codes = encode(points, frame.n_features, lists, radii, workers)
         # Rounding moves a query and a cell by at most half a step each along every axis.
-        exhaustive = Probes(k, lists.n_groups, np.inf, 0.0, float(np.sqrt(frame.n_features)))
+        exhaustive = Probes(k, np.inf, np.inf, 0.0, float(np.sqrt(frame.n_features)))
         index = cls(frame, points, lists, centres, codes, k, exhaustive)
         if exact or len(points) <= (max_exact or MAX_EXACT_CELLS):
             return index
@@ -91,24 +98,26 @@ class InvertedFile:
         """Return the nearest indexed cells of new rows. No row's result depends on the others."""
         points, rows = self.frame.apply(matrix, workers), np.arange(len(matrix), dtype=np.int32)
         labels = nearest_centre(points, rows, self.centres, self.frame.n_features, workers)
-        return self._search(points, np.full_like(rows, -1), Groups.from_labels(labels, len(self.centres)), workers)
+        by_list, _ = outside_in(points, Groups.from_labels(labels, len(self.centres)), self.centres, workers)
+        return self._search(points, np.full_like(rows, -1), by_list, workers)
 
     def _search(self, points: Floats, own_cell: Ints, by_list: Groups, workers: Workers) -> Neighbors:
         queries = self._queries(points, own_cell)
         groups, own_lists = by_list.cut(min(MAX_QUERIES, 1 + WORK_PER_TASK // self.k**2))
-        enough = int(np.searchsorted(np.cumsum(np.sort(np.diff(self.lists.starts))), self.k + 1)) + 1
-        n_lists = min(max(self.probes.n_lists, enough), len(self.centres))
         n_tasks = min(SCANS_PER_THREAD * workers.n_threads, 1 + len(points) // MIN_QUERIES_PER_TASK)
-        step = max(1, min(len(own_lists) // n_tasks, LISTS_PER_TASK // max(n_lists, 4 * self.k)))
+        step = max(1, min(len(own_lists) // n_tasks, LISTS_PER_TASK // max(len(self.centres), 4 * self.k)))
 
         def search(task: int) -> None:
-            lists = nearest_lists(self.centres, own_lists[task * step : (task + 1) * step], n_lists)
+            lists = self._by_distance(own_lists[task * step : (task + 1) * step])
             some = Groups(groups.starts[task * step :][: step + 1], groups.members)
             self._scan(queries, some, lists, self.probes)
 
         workers.map(search, -(-len(own_lists) // step), "neighbors")
         workers.ranges(lambda start, stop: self.frame.distances(queries.squared[start:stop]), len(points), 1 << 14)
         return Neighbors(queries.found, queries.squared)
+
+    def _by_distance(self, own_lists: Ints) -> Ints:
+        return nearest_lists(self.centres[own_lists], self.centres)
 
     def _queries(self, points: Floats, own_cell: Ints) -> Queries:
         shape = (len(points), self.k)
@@ -129,31 +138,33 @@ class InvertedFile:
         # Cells at even steps through the lists sample every region in its proportion.
         places = (2 * np.arange(N_RECALL_CELLS) + 1) * n_cells // (2 * N_RECALL_CELLS)
         sample, slack = self.lists.members[places], self._slack(places, list_of)
-        exhaustive = Probes(n_sure, n_lists, np.inf, 0.0, slack)
+        exhaustive = Probes(n_sure, np.inf, np.inf, 0.0, slack)
 
         def measure(task: int) -> list[Array]:
             rows = sample[task * RECALL_CELLS_PER_TASK : (task + 1) * RECALL_CELLS_PER_TASK]
             queries, own_lists = self._queries(self.points[rows], rows), list_of[rows]
-            lists = nearest_lists(self.centres, own_lists, n_lists)
+            lists = self._by_distance(own_lists)
             ranks = np.empty_like(lists)
             np.put_along_axis(ranks, lists, np.arange(n_lists, dtype=np.int32), axis=1)
             together = Groups(np.array([0, len(rows)]), np.arange(len(rows), dtype=np.int32))
             self._scan(queries, together, stable_order(ranks.min(axis=0))[None], exhaustive)
             found = queries.found[:, : n_sure : -(-n_sure // MAX_RECALL_NEIGHBORS)]
-            gaps, to_centre = self._gaps(queries.points, own_lists, list_of[found])
-            ranks, bound = np.take_along_axis(ranks, list_of[found], axis=1), queries.squared[:, [n_sure - 1]]
+            apart = point_distances(self.centres, own_lists, self.centres, list_of[found]) ** 2
+            to_list = point_distances(self.points, rows, self.centres, list_of[found]) ** 2
+            to_centre = point_distances(self.points, rows, self.centres, own_lists[:, None]) ** 2
+            bound, near = queries.squared[:, [n_sure - 1]], queries.squared[:, [min(NEAR_RANK, n_sure - 1)]]
             # A cell among its duplicates finds them at once, so it is no evidence of what other cells need.
-            return [values[bound[:, 0] > 0] for values in (ranks, gaps, to_centre, bound, panel_of[found])]
+            return [part[bound[:, 0] > 0] for part in (apart, to_list, bound, to_centre, near, panel_of[found])]
 
         parts = zip(*workers.map(measure, N_RECALL_CELLS // RECALL_CELLS_PER_TASK), strict=True)
-        ranks, gaps, to_centre, bound, panels = map(np.concatenate, parts)
+        apart, to_list, bound, to_centre, near, panels = map(np.concatenate, parts)
         miss_rate = by_size(MISS_RATE, n_cells)
-        n_near = int(_upper_quantile(ranks, FAR_LIST_SHARE * miss_rate)) + 1
-        usual = max(_upper_quantile(own_cosines(to_centre, bound), UNUSUAL_SHARE), -1.0)
-        cosines = needed_cosines(gaps, to_centre, bound, self.codes.shells[panels], usual)
-        max_cosine = _upper_quantile(np.where(ranks < n_near, np.where(ranks, cosines, 0), np.inf), miss_rate)
-        n_near = max(int(LIST_MARGIN * n_near), MIN_LISTS)
-        return Probes(n_sure, n_near, max(max_cosine, usual, MIN_COSINE), usual, slack)
+        reaches = apart / np.maximum(to_centre, bound)
+        reach = max(_upper_quantile(reaches, FAR_LIST_SHARE * miss_rate), MIN_REACH)
+        usual = _upper_quantile(own_cosines(to_centre, near), UNUSUAL_SHARE)
+        cosines = needed_cosines(to_list, bound, to_centre, near, self.codes.shells[panels], usual)
+        max_cosine = _upper_quantile(np.where(reaches <= reach, np.where(apart, cosines, 0), np.inf), miss_rate)
+        return Probes(n_sure, reach, max(max_cosine, by_size(MIN_COSINE, n_cells)), usual, slack)
 
     def _slack(self, places: Array, list_of: Ints) -> float:
         """Return an error that few quantized distances exceed. On count data, rounding errors are correlated."""
@@ -162,12 +173,6 @@ class InvertedFile:
         left, right = left[is_pair], right[is_pair]
         errors = quantization_errors(self.points[left], self.points[right], list_of[left], self.codes)
         return max(LIKELY_SLACK, _upper_quantile(errors, SHARE_BEYOND_SLACK))
-
-    def _gaps(self, points: Floats, own_lists: Ints, targets: Ints) -> tuple[Array, Array]:
-        """Return the gaps of each query's target lists, and its squared distance to its own list's centre."""
-        apart = self.centres[targets] - self.centres[own_lists, None]
-        residual = (points - self.centres[own_lists])[:, None]
-        return (apart * (apart - 2 * residual)).sum(axis=2), (residual * residual).sum(axis=2)
 
 
 def _upper_quantile(values: Array, share_above: float) -> float:

@@ -5,23 +5,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array, Floats, Groups, Ints, offsets, round_up
+from ...arrays import Array, Floats, Groups, Ints, offsets, round_up, stable_order
 from ...backend import simd
 from ...backend.jit import inline, kernel
 from ...backend.simd import LANES
 from ...backend.workers import Workers
-from ...linalg import TILE, group_means, multiply_rows, prefetch_row, squared_distance
+from ...linalg import TILE, group_means, multiply_rows, point_distances, prefetch_row, squared_distance
 
 # Centres per k-means: more give rounder lists and cost more per cell.
 MAX_BRANCHES = 64
 SAMPLES_PER_CENTRE = 32
 N_LLOYD_STEPS = 4
-# After the recursive splits, a cell may move to one of this many lists nearest to its own.
+# After the recursive splits, a cell may move to one of this many lists near its own.
 N_CANDIDATE_CENTRES = 32
-N_REFINEMENTS = 2
+N_REFINEMENTS = 3
+# A list's farthest cells may belong anywhere, as those of a rare type do. This many try every centre, and those
+# that they prefer are among the list's candidates.
+N_STRAYS = 32
 # A list is split again above this multiple of the wanted size.
 OVERSIZE = 2
-ASSIGN_GRAIN, LIST_GRAIN = 4096, 16
+# k-means leaves a noisy cell that it starts from alone in its list. Lists below this size are dissolved.
+MIN_LIST_SIZE = 16
+# A cell this many median radii from its centre is an outlier. It would drag the centre off a tight list.
+OUTLIER_RADII = 8
+# A task takes 2**LIST_BITS lists, which stay in the cache. A sort key holds their number and a rough radius.
+LIST_BITS = 4
+SIGN_BIT = np.int64(-(2**63))
+ASSIGN_GRAIN, LIST_GRAIN = 4096, 1 << LIST_BITS
 
 
 class CentreScores(NamedTuple):
@@ -40,7 +50,7 @@ class CentreScores(NamedTuple):
 
 
 def partition(points: Floats, n_features: int, list_size: int, workers: Workers) -> tuple[Groups, Floats]:
-    """Return the lists, none of them empty, and their centres."""
+    """Return the lists, none of them empty, and the centres that their cells were last assigned to."""
     finished: list[Ints] = []
     pending = [np.arange(len(points), dtype=np.int32)]
     while pending:
@@ -49,8 +59,9 @@ def partition(points: Floats, n_features: int, list_size: int, workers: Workers)
         pending = _split_all(points, n_features, large, list_size, workers)
     lists = Groups(offsets(np.array([len(rows) for rows in finished])), np.concatenate(finished))
     for _ in range(N_REFINEMENTS):
-        lists = _refine(points, n_features, lists, 2 * OVERSIZE * list_size, workers)
-    return lists, _centres(points, lists, workers)
+        lists, centres = _refine(points, n_features, lists, workers)
+        lists, origins = lists.cut(2 * OVERSIZE * list_size)
+    return lists, centres[origins]
 
 
 def _split_all(points: Floats, n_features: int, parts: list[Ints], list_size: int, workers: Workers) -> list[Ints]:
@@ -96,20 +107,69 @@ def _train(
                 simd.store(centres, (centre, column), simd.fma(mean - values, 1 - 1 / counts[centre], values))
 
 
-def _refine(points: Floats, n_features: int, lists: Groups, max_size: int, workers: Workers) -> Groups:
+def _refine(points: Floats, n_features: int, lists: Groups, workers: Workers) -> tuple[Groups, Floats]:
     """Move each cell to its nearest centre, across the borders of the earlier splits."""
-    centres, labels = _centres(points, lists, workers), np.empty(len(points), np.int32)
+    sizes, labels = np.diff(lists.starts), np.empty(len(points), np.int32)
+    parts = workers.map(lambda task: _centres_and_strays(points, _part(lists, task)), _count_parts(lists))
+    kept = np.concatenate([centres for centres, _ in parts])[sizes >= min(MIN_LIST_SIZE, sizes.max())]
 
-    def reassign(start: int, stop: int) -> None:
-        candidates = nearest_lists(centres, np.arange(start, stop, dtype=np.int32), N_CANDIDATE_CENTRES)
-        some = Groups(lists.starts[start : stop + 1], lists.members)
-        _label_lists(
-            points, some, centres, candidates, CentreScores.between(candidates.shape[1], n_features), labels
-        )
+    def reassign(task: int) -> None:
+        centres, strays = parts[task]
+        keys = _distance_keys(centres, kept)
+        if len(kept) > N_CANDIDATE_CENTRES:
+            best = nearest_centre(points, strays.ravel(), kept, n_features, Workers()).reshape(strays.shape)
+            preferred = np.arange(len(keys))[:, None], np.column_stack([keys.argmin(axis=1), best])
+            keys[preferred] |= SIGN_BIT
+        candidates = _lowest(keys, N_CANDIDATE_CENTRES)
+        scratch = CentreScores.between(candidates.shape[1], n_features)
+        _label_lists(points, _part(lists, task), kept, candidates, scratch, labels)
 
-    workers.ranges(reassign, lists.n_groups, LIST_GRAIN // 4)
-    moved = Groups.from_labels(labels, lists.n_groups)
-    return Groups(moved.starts, lists.members[moved.members]).cut(max_size)[0]
+    workers.map(reassign, len(parts))
+    moved = Groups.from_labels(labels, len(kept))
+    return Groups(moved.starts, lists.members[moved.members]), kept
+
+
+def _centres_and_strays(points: Floats, lists: Groups) -> tuple[Floats, Ints]:
+    """Return each list's mean without its outliers, and its farthest cells."""
+    centres = group_means(points, lists)
+    ordered, radii = _outside_in(points, lists, centres)
+    if (n_outliers := count_outliers(ordered, radii)).any():
+        starts = np.insert(ordered.starts, np.arange(1, len(ordered.starts)), ordered.starts[:-1] + n_outliers)
+        centres = group_means(points, Groups(starts, ordered.members))[1::2].copy()
+    places = np.minimum(ordered.starts[:-1, None] + np.arange(N_STRAYS), ordered.starts[1:, None] - 1)
+    return centres, ordered.members[places]
+
+
+def count_outliers(lists: Groups, radii: Floats) -> Array:
+    """Return how many of each list's first cells lie far outside the rest, in the order of `outside_in`."""
+    medians = radii[(lists.starts[:-1] + lists.starts[1:]) // 2]
+    is_outlier = radii > np.repeat(OUTLIER_RADII * medians, np.diff(lists.starts))
+    return np.add.reduceat(is_outlier, lists.starts[:-1], dtype=np.int64)
+
+
+def outside_in(points: Floats, lists: Groups, centres: Floats, workers: Workers) -> tuple[Groups, Floats]:
+    """Return the lists with their cells in order of falling distance from the centre, and those distances."""
+    parts = workers.map(
+        lambda task: _outside_in(points, _part(lists, task), centres[task * LIST_GRAIN :]), _count_parts(lists)
+    )
+    members = np.concatenate([part.members for part, _ in parts])
+    return Groups(lists.starts, members), np.concatenate([radii for _, radii in parts])
+
+
+def _count_parts(lists: Groups) -> int:
+    return -(-lists.n_groups // LIST_GRAIN)
+
+
+def _part(lists: Groups, task: int) -> Groups:
+    return Groups(lists.starts[task * LIST_GRAIN :][: LIST_GRAIN + 1], lists.members)
+
+
+def _outside_in(points: Floats, lists: Groups, centres: Floats) -> tuple[Groups, Floats]:
+    cells = lists.members[lists.starts[0] : lists.starts[-1]]
+    numbers = np.repeat(np.arange(lists.n_groups, dtype=np.int32), np.diff(lists.starts))
+    radii = point_distances(centres, numbers, points, cells[:, None])[:, 0]
+    order = stable_order((numbers << 31 - LIST_BITS) + (np.int32(2**31 - 1) - radii.view(np.int32) >> LIST_BITS))
+    return Groups(lists.starts - lists.starts[0], cells[order]), radii[order]
 
 
 @kernel
@@ -121,38 +181,38 @@ def _label_lists(
         _label_rows(points, lists.members[first:end], centres, candidates[group], scratch, labels[first:end])
 
 
-def _centres(points: Floats, lists: Groups, workers: Workers) -> Floats:
-    def means(start: int, stop: int) -> Floats:
-        return group_means(points, Groups(lists.starts[start : stop + 1], lists.members))
-
-    return np.concatenate(workers.ranges(means, lists.n_groups, LIST_GRAIN))
+def nearest_lists(origins: Floats, centres: Floats) -> Ints:
+    """Return, for each row of `origins`, all centres from the nearest on."""
+    return _lowest(_distance_keys(origins, centres), len(centres))
 
 
-def nearest_lists(centres: Floats, own_lists: Ints, count: int) -> Ints:
-    """Return, for each of `own_lists`, up to `count` lists by the distance of their centres, itself first."""
-    keys = np.empty((len(own_lists), len(centres)), np.int64)
-    _key_by_distance(centres, own_lists, keys)
-    if 2 * count < len(centres):
+def squared_distances(origins: Floats, points: Floats) -> Floats:
+    """Return the squared distances from each row of `origins` to all `points`."""
+    return (_distance_keys(origins, points) >> 32).astype(np.int32).view(np.float32)
+
+
+def _distance_keys(origins: Floats, centres: Floats) -> Array:
+    """Return numbers that sort by squared distance and then by centre, which are their upper and lower half."""
+    keys = np.empty((len(origins), len(centres)), np.int64)
+    _key_by_distance(origins, centres, keys)
+    return keys
+
+
+def _lowest(keys: Array, count: int) -> Ints:
+    if 2 * count < keys.shape[1]:
         keys.partition(count, axis=1)
         keys = keys[:, :count]
     keys.sort(axis=1)
     return keys[:, :count].astype(np.int32)
 
 
-def squared_distances(points: Floats, rows: Ints) -> Floats:
-    """Return the squared distances from some rows to all."""
-    keys = np.empty((len(rows), len(points)), np.int64)
-    _key_by_distance(points, rows, keys)
-    return np.maximum((keys >> 32) - 1, 0).astype(np.int32).view(np.float32)
-
-
 @kernel
-def _key_by_distance(centres: Floats, rows: Ints, keys: Array) -> None:
-    for at in range(len(rows)):
+def _key_by_distance(origins: Floats, centres: Floats, keys: Array) -> None:
+    for at in range(len(origins)):
         for other in range(len(centres)):
-            bits = np.int64(simd.float_bits(squared_distance(centres, rows[at], centres, other)))
-            keys[at, other] = (bits + 1) << 32 | other
-        keys[at, rows[at]] = rows[at]
+            keys[at, other] = (
+                np.int64(simd.float_bits(squared_distance(origins, at, centres, other))) << 32 | other
+            )
 
 
 def nearest_centre(points: Floats, rows: Ints, centres: Floats, n_features: int, workers: Workers) -> Ints:

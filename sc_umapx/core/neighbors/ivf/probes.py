@@ -17,18 +17,19 @@ from ...backend import simd
 from ...backend.jit import inline
 from ...backend.simd import Vector
 
-# A list's gap is the query's squared distance to its centre, minus that to the query's own centre. Lists end
-# at their borders, so this share of the gap raises the cosine needed. More suits few dimensions, less many.
-GAP_SHARE = 0.2
-# The weight of the squared excess over `usual_cosine`. It buys recall for cells unlike the recall sample.
-EXCESS_WEIGHT = 4.0
+# A query's own cosine is read from this neighbor, counting from 0. A later one may lie beyond a very rare type.
+NEAR_RANK = 1
+# The weights of its excess over `usual_cosine`, and of the square. They buy recall for cells unlike the others.
+EXCESS_WEIGHT, SQUARED_EXCESS_WEIGHT = 0.5, 12.0
 
 
 class Probes(NamedTuple):
-    """A query probes the `n_lists` nearest to its own, and in them the shells that need at most `max_cosine`."""
+    """A query probes the lists within its reach, and in them the shells that need at most `max_cosine`."""
 
     n_sure: int  # the neighbors that recall is tuned for; any further ones are the best that the scan meets
-    n_lists: int
+    # The squared distance from the centre of the query's list to the farthest centre that it probes, as a multiple
+    # of the query's own from that centre or from its k-th neighbor, whichever is farther.
+    reach: float
     max_cosine: float
     # A query whose own neighbors show a larger cosine than this lies in fewer dimensions than most
     # cells, like a trajectory or a rare type. Its `max_cosine` rises by that excess, and more.
@@ -37,25 +38,30 @@ class Probes(NamedTuple):
 
 
 @inline
-def wanted_radii(gap: Vector, to_centre: Vector, bound: Vector, probes: Probes) -> tuple[Vector, Vector]:
-    """Return the middle of the radii to scan, and the square of half their range. `bound` is R^2."""
-    excess = simd.maximum(1 - probes.usual_cosine - bound / (to_centre * 2.0), 0.0)
-    cosine = excess * (excess * EXCESS_WEIGHT + 1.0) + probes.max_cosine
-    middle = cosine * simd.sqrt(simd.maximum(to_centre + gap, 0.0))
-    return middle, middle * middle - (gap * (1 + GAP_SHARE) + to_centre - bound)
+def wanted_radii(
+    to_list: Vector, bound: Vector, to_centre: Vector, near: Vector, probes: Probes
+) -> tuple[Vector, Vector]:
+    """Return the middle of the radii to scan, and the square of half their range.
+
+    All four are squared distances of the query: D, R, to the centre of its own list, and to a near neighbor.
+    """
+    excess = simd.maximum(1 - probes.usual_cosine - near / (to_centre * 2.0), 0.0)
+    cosine = simd.minimum(excess * (excess * SQUARED_EXCESS_WEIGHT + EXCESS_WEIGHT) + probes.max_cosine, 1.0)
+    return cosine * simd.sqrt(to_list), bound - to_list * (1.0 - cosine * cosine)
 
 
-def own_cosines(to_centre: Array, bound: Array) -> Array:
-    """Return the cosine between a query and a cell that is as far from its centre, at the k-th distance."""
-    with np.errstate(divide="ignore", over="ignore"):
-        return 1 - bound / (2 * to_centre)
+def own_cosines(to_centre: Array, near: Array) -> Array:
+    """Return the cosine between a query and a near neighbor that is as far from their centre."""
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        return np.fmax(1 - near / (2 * to_centre), -1)
 
 
-def needed_cosines(gap: Array, to_centre: Array, bound: Array, shells: Array, usual_cosine: float) -> Array:
+def needed_cosines(
+    to_list: Array, bound: Array, to_centre: Array, near: Array, shells: Array, usual_cosine: float
+) -> Array:
     """Return the least `max_cosine` at which `wanted_radii` meets each of `shells`."""
-    lead = gap * (1 + GAP_SHARE) + to_centre - bound
-    radius = np.clip(np.sqrt(np.maximum(lead, 0)), shells[..., 0], shells[..., 1])
-    scale = 2 * radius * np.sqrt(np.maximum(to_centre + gap, 0))
-    cosines = np.divide(lead + radius * radius, scale, out=np.zeros_like(lead), where=scale > 0)
-    excess = np.maximum(own_cosines(to_centre, bound) - usual_cosine, 0)
-    return cosines - excess * (excess * EXCESS_WEIGHT + 1)
+    radius = np.clip(np.sqrt(np.maximum(to_list - bound, 0)), shells[..., 0], shells[..., 1])
+    scale = 2 * radius * np.sqrt(to_list)
+    cosines = np.divide(to_list - bound + radius * radius, scale, out=np.zeros_like(scale), where=scale > 0)
+    excess = np.maximum(own_cosines(to_centre, near) - usual_cosine, 0)
+    return cosines - excess * (excess * SQUARED_EXCESS_WEIGHT + EXCESS_WEIGHT)

@@ -7,19 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets, stable_order
+from ...arrays import Array, Floats, Groups, Ints, Offsets, aligned_zeros, offsets
 from ...backend import simd
 from ...backend.jit import inline, kernel
 from ...backend.simd import LANES, PANEL, Vector
 from ...backend.workers import Workers
-from ...linalg import point_distances
+from .kmeans import LIST_GRAIN
 
 # Cells take the codes -63..63, stored with CODE_OFFSET added; queries have twice that range.
 CODE_OFFSET, QUERY_LIMIT = 64, 127
 # The bias, and so the score, of an empty slot. Every query's threshold is above it.
 EMPTY_SCORE = -(2**30)
-# A task encodes 2**LIST_BITS lists, which stay in the cache. A sort key holds their number and a rough radius.
-LIST_BITS = 4
 
 
 class Codes(NamedTuple):
@@ -34,8 +32,8 @@ class Codes(NamedTuple):
     shells: Floats  # (panels, 2): the least and greatest distance of their cells from the centre
 
 
-def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, workers: Workers) -> Codes:
-    """Fit each list's grid, and quantize its cells."""
+def encode(points: Floats, n_features: int, lists: Groups, radii: Floats, workers: Workers) -> Codes:
+    """Fit each list's grid, and quantize its cells. They come as `outside_in` gives them."""
     first_panel = offsets(-(-np.diff(lists.starts) // PANEL))
     n_panels = int(first_panel[-1])
     codes = Codes(
@@ -48,17 +46,11 @@ def encode(points: Floats, n_features: int, lists: Groups, centres: Floats, work
         np.tile(np.array([np.inf, 0], np.float32), (n_panels, 1)),
     )
 
-    def encode_some(task: int) -> None:
-        start = task << LIST_BITS
-        starts = lists.starts[start : start + (1 << LIST_BITS) + 1]
-        cells = lists.members[starts[0] : starts[-1]]
-        numbers = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
-        radii = point_distances(centres, start + numbers, points, cells[:, None])[:, 0]
-        order = stable_order(numbers << 31 - LIST_BITS | radii.view(np.int32) >> LIST_BITS)
-        some, row = Groups(starts - starts[0], cells[order]), np.empty(points.shape[1], np.int8)
-        _encode_lists(points, some, radii[order], start, row, row.view(np.int32), codes)
+    def encode_some(start: int, stop: int) -> None:
+        row = np.empty(points.shape[1], np.int8)
+        _encode_lists(points, lists, radii, start, stop, row, row.view(np.int32), codes)
 
-    workers.map(encode_some, -(-lists.n_groups >> LIST_BITS))
+    workers.ranges(encode_some, lists.n_groups, LIST_GRAIN // 4)
     return codes
 
 
@@ -71,10 +63,10 @@ def quantization_errors(left: Floats, right: Floats, groups: Ints, codes: Codes)
 
 @kernel
 def _encode_lists(
-    points: Floats, lists: Groups, radii: Floats, start: int, row: Array, words: Ints, codes: Codes
+    points: Floats, lists: Groups, radii: Floats, start: int, stop: int, row: Array, words: Ints, codes: Codes
 ) -> None:
-    for group in range(start, start + len(lists.starts) - 1):
-        first, end = lists.starts[group - start], lists.starts[group - start + 1]
+    for group in range(start, stop):
+        first, end = lists.starts[group], lists.starts[group + 1]
         extent = simd.splat(2.0**-56)
         for column in range(0, points.shape[1], LANES):
             low = high = simd.load(points, (lists.members[first], column))
@@ -86,7 +78,7 @@ def _encode_lists(
             extent = simd.maximum(extent, simd.maximum(high - middle, middle - low))
         codes.per_step[group] = (CODE_OFFSET - 1) / simd.greatest(extent)
         for at in range(first, end):
-            slot, cell = codes.first_panel[group] * PANEL + at - first, lists.members[at]
+            slot, cell = codes.first_panel[group] * PANEL + end - 1 - at, lists.members[at]
             norm = simd.splat(0.0)
             for column in range(0, points.shape[1], LANES):
                 code = simd.rint(on_grid(points, cell, codes, group, column))

@@ -15,7 +15,7 @@ from ...backend.jit import inline, kernel
 from ...backend.simd import LANES, PANEL, QUARTERS, Vector
 from ...linalg import LOOK_AHEAD, TILE, multiply_rows, prefetch_row, squared_distance
 from .block import MAX_HITS, Block, Queries
-from .probes import Probes, wanted_radii
+from .probes import NEAR_RANK, Probes, wanted_radii
 from .quantizer import CODE_OFFSET, EMPTY_SCORE, QUERY_LIMIT, Codes, on_grid
 
 N_BISECTIONS = 7
@@ -33,22 +33,27 @@ def search_groups(
     probes: Probes,
     block: Block,
 ) -> None:
-    """For each group of queries, probe the lists in its row of `lists`. The first is the queries' own list."""
+    """For each group of queries, probe the lists in its row of `lists`. The first is the queries' own list.
+
+    Unless the search is exact, the others follow by distance. It is fastest if queries that reach far come first.
+    """
     k = queries.found.shape[1]
     for group in range(len(lists)):
         first, n_queries = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
-        n_padded, own_list = (n_queries + TILE - 1) // TILE * TILE, lists[group, 0]
+        n_reaching, own_list = n_queries, lists[group, 0]
         _take_queries(queries, groups.members[first : first + n_queries], centres, own_list, block)
         n_probed = 0
         for i in range(lists.shape[1]):
-            if i % TILE == 0 and probes.max_cosine < INF:
-                multiply_rows(
-                    centres, lists[group][i : i + TILE], block.gap_weights, block.gap_bias[:n_padded], block.gaps
-                )
             apart = squared_distance(centres, own_list, centres, lists[group, i])
+            if i % TILE == 0 and probes.max_cosine < INF:
+                n_reaching = _count_reaching(n_reaching, apart, probes, block)
+                if not n_reaching:
+                    break
+                bias = block.gap_bias[: (n_reaching + TILE - 1) // TILE * TILE]
+                multiply_rows(centres, lists[group][i : i + TILE], block.gap_weights, bias, block.gaps)
             panel, end = codes.first_panel[lists[group, i]], codes.first_panel[lists[group, i] + 1]
             radii = codes.shells[panel, 0], codes.shells[end - 1, 1]
-            n_active = _choose_queries(i % TILE, n_queries, apart, radii, probes, block)
+            n_active = _choose_queries(i % TILE, n_reaching, apart, radii, probes, block)
             is_seeded = i == 0 and 4 * (k + 1) <= 3 * PANEL and end - panel > 1
             # Skipped lists count too, or the batches of panels below would depend on the other queries.
             n_probed += end - panel
@@ -86,6 +91,7 @@ def _take_queries(queries: Queries, rows: Ints, centres: Floats, own_list: int, 
             simd.store(block.found, (query, column), simd.splat(-1))
         block.gap_bias[query], block.to_centre[query] = 2 * simd.total(bias), simd.total(squared)
         block.own_cell[query], block.bound[query] = queries.own_cell[rows[query]], INF
+        block.near[query] = INF
     for first in range(0, len(rows), LANES):
         for feature in range(len(block.gap_weights)):
             for query in range(np.uint64(first), np.uint64(first + LANES)):
@@ -97,20 +103,37 @@ def _take_queries(queries: Queries, rows: Ints, centres: Floats, own_list: int, 
 
 
 @inline
+def _count_reaching(n_queries: int, apart: float, probes: Probes, block: Block) -> int:
+    """Return how many queries are left without those at the end that reach no list so far `apart`."""
+    for first in range((n_queries - 1) // LANES * LANES, -1, -LANES):
+        if _reaching(first, apart, probes, block):
+            return first + LANES
+    return 0
+
+
+@inline
+def _reaching(first: int, apart: float, probes: Probes, block: Block) -> int:
+    bound = simd.load(block.bound, first)
+    farther = simd.maximum(simd.load(block.to_centre, first), bound)
+    return simd.bitmask(farther * probes.reach >= apart) & simd.bitmask(bound > 0)
+
+
+@inline
 def _choose_queries(
     gap_row: int, n_queries: int, apart: float, radii: tuple[float, float], probes: Probes, block: Block
 ) -> int:
     """List the queries that scan some of a list's `radii`. Every query scans the whole of its own list."""
     n_active = 0
     for first in range(0, n_queries, LANES):
-        bound, middle, span = simd.load(block.bound, first), simd.splat(0.0), simd.splat(INF)
+        middle, span = simd.splat(0.0), simd.splat(INF)
         if apart > 0 and probes.max_cosine < INF:
-            gap = simd.load(block.gaps, (gap_row, first)) + apart
-            middle, span = wanted_radii(gap, simd.load(block.to_centre, first), bound, probes)
+            to_centre, near = simd.load(block.to_centre, first), simd.load(block.near, first)
+            to_list = simd.maximum(simd.load(block.gaps, (gap_row, first)) + apart + to_centre, 0.0)
+            middle, span = wanted_radii(to_list, simd.load(block.bound, first), to_centre, near, probes)
         simd.store(block.middle, first, middle)
         simd.store(block.span, first, span)
         miss = simd.minimum(simd.maximum(middle, radii[0]), radii[1]) - middle
-        wanted = simd.bitmask(miss * miss < span) & simd.bitmask(bound > 0)
+        wanted = simd.bitmask(miss * miss < span) & _reaching(first, apart, probes, block)
         while wanted:
             block.active[np.uint64(n_active)] = first + simd.lowest_bit(wanted)
             n_active, wanted = n_active + 1, wanted & (wanted - 1)
@@ -212,6 +235,7 @@ def _filter_and_rerank(
         query = np.uint32(block.active[at])
         if block.squared[query, np.uint64(k - 1)] < INF:
             block.bound[query] = block.squared[query, np.uint64(n_sure - 1)]
+            block.near[query] = block.squared[query, np.uint64(min(NEAR_RANK, n_sure - 1))]
 
 
 @inline
