@@ -4,12 +4,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ._matrices import as_matrix, check_finite
+from ._matrices import as_matrix, measured_rows
 from ._runtime import check_memory, graph_bytes, real_numbers, warn, whole_number
-from .core.arrays import Array, dense
+from .core.arrays import dense
 from .core.backend.workers import Workers
 from .core.layout.curve import fit_curve
 from .core.layout.geometry import OutputMetric
+from .core.layout.given import GivenStart
 from .core.layout.options import LayoutOptions
 from .core.layout.start import NamedStart
 
@@ -50,16 +51,20 @@ def layout_options(
     )
 
 
-def as_start(value: Any, slot: str, n_cells: int, options: LayoutOptions, workers: Workers) -> Array:
-    """Return given positions to start a layout from."""
+def as_start(value: Any, slot: str, n_cells: int, options: LayoutOptions, workers: Workers) -> GivenStart:
+    """Return given positions to start a layout from. Rows of NaN are new cells."""
     positions, n_columns = as_matrix(value, slot), options.n_columns
     if positions.shape[0] != n_cells or positions.shape[1] < n_columns:
         raise ValueError(f"`{slot}` has shape {positions.shape}, but a start needs ({n_cells}, {n_columns}).")
-    check_finite(positions := positions[:, :n_columns], slot, workers)
-    positions = dense(positions).astype(np.float64, order="C")
+    positions = dense(positions[:, :n_columns]).astype(np.float64, order="C")
+    is_known = measured_rows(positions, slot, workers)
+    if not is_known.any():
+        raise ValueError(f"`{slot}` is NaN in every cell. Give some cells a position, or use the default start.")
+    if options.output_metric != "euclidean" and not is_known.all():
+        raise ValueError(f"`{slot}` has rows of NaN, and only a flat map can grow. Place them with `tl.ingest`.")
     if options.output_metric == "poincare" and (np.square(positions).sum(axis=1) >= 1).any():
         raise ValueError("`init_pos` has points outside the Poincaré disk. Scale them to norms below 1.")
-    return positions
+    return GivenStart.free(positions)
 
 
 def fitting_neighbors(n_neighbors: int, n_cells: int) -> int:

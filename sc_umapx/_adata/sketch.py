@@ -12,8 +12,9 @@ from ..core import model
 from ..core.arrays import Array, Floats, Ints, dense, has_values
 from ..core.backend.workers import Workers
 from ..core.graph.space import sample_of
+from ..core.layout.embed import Start
+from ..core.layout.given import GivenStart
 from ..core.layout.options import LayoutOptions
-from ..core.layout.start import NamedStart
 from ..core.model import Layout, NeighborGraph
 from ..core.transform.sketch import N_TRAINING_CELLS, OutlierScore, draw, tails
 from ..core.views import View
@@ -33,7 +34,7 @@ def embed_by_sketch(
     record: GraphRecord,
     size: int,
     options: LayoutOptions,
-    start: NamedStart | Array,
+    start: Start,
     seed: int,
     workers: Workers,
 ) -> tuple[Floats, Ints, Layout, Sourced]:
@@ -44,7 +45,8 @@ def embed_by_sketch(
     search = replace(record.options, n_neighbors=n_neighbors, seed=seed, transformer=None)
     record = GraphRecord(record.views, search, record.keys)
     views = weigh_views(record, read_rows(data, streams, record.views, cells, workers), workers)
-    fitted = model.fit(views, options, seed, workers, start if isinstance(start, str) else start[cells])
+    start = start if isinstance(start, str) else GivenStart.free(start.positions[cells])
+    fitted = model.fit(views, options, seed, workers, start)
     positions = fitted.layout.positions
     if len(cells) < data.n_obs:
         mapper = fitted.mapper(range(len(streams)), fitted.target(), workers).map

@@ -6,21 +6,23 @@ and lays that out. `Model.transform` takes new cells through the same stages on 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from .arrays import Array, Floats, Graph, Ints, Matrix, Neighbors
+from .arrays import Array, Floats, Graph, Ints, Matrix, Neighbors, has_values
 from .backend.workers import Workers
 from .graph.coalesce import pooled_distances
 from .graph.fuzzy import Calibration, as_graph, fuzzy_graph
 from .graph.space import side_by_side
 from .layout.density import log_radii
-from .layout.embed import lay_out
+from .layout.embed import Start, lay_out
 from .layout.geometry import Geometry
+from .layout.given import without_outliers
 from .layout.options import LayoutOptions
-from .layout.start import Coordinates, NamedStart, reordered
+from .layout.start import Coordinates, reordered
 from .transform.joint import JointMapper
 from .transform.labels import Annotation
 from .transform.mapper import AsNew, Mapped, Mapper, Sample, Target
@@ -33,9 +35,7 @@ NO_EDGES = Graph.from_csr(sparse.csr_matrix((0, 0)))
 USUAL_RADIUS, MIN_GAUGED_CELLS = 6, 100
 
 
-def fit(
-    views: Views, options: LayoutOptions, seed: int, workers: Workers, start: NamedStart | Array = "multilevel"
-) -> Model:
+def fit(views: Views, options: LayoutOptions, seed: int, workers: Workers, start: Start = "multilevel") -> Model:
     """Embed the cells."""
     graph = build_graph(views, workers)
     layout = embed(graph, options, seed, workers, start)
@@ -53,7 +53,7 @@ def embed(
     options: LayoutOptions,
     seed: int,
     workers: Workers,
-    start: NamedStart | Array = "multilevel",
+    start: Start = "multilevel",
 ) -> Layout:
     """Lay out a graph, whoever built it."""
     if isinstance(start, str) and start == "pca" and graph.coordinates is None:
@@ -61,8 +61,14 @@ def embed(
             "`init_pos='pca'` needs the representation that the graph was built from. Use 'spectral'."
         )
     radii = graph.radii(workers) if options.rewards_density else None
-    positions, geometry = lay_out(graph.connectivities, start, graph.coordinates, options, seed, workers, radii)
-    return Layout(positions, geometry, options)
+    lay = partial(lay_out, graph.connectivities, coordinates=graph.coordinates, options=options, seed=seed)
+    if isinstance(start, str) or not start.is_pinned.any():
+        return Layout(*lay(start, workers=workers, radii=radii), options)
+    # Pinned cells keep the map's scale, so the forces have to take it on.
+    known = without_outliers(start.positions[has_values(start.positions)])
+    scale = Layout(known, Geometry(), options).gauged(trusts_options=True).geometry.scale
+    positions, geometry = lay(start.scaled(scale), workers=workers)
+    return Layout(start.holding(positions / np.float32(scale)), geometry, options)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from .._adata.maps import Embedding, describe_map, new_map_key, write_derived, w
 from .._adata.sketch import embed_by_sketch
 from .._adata.slots import Data, Name, Slot, listed
 from .._adata.sources import Use, check_refit, source_of
-from .._adata.starts import read_start
+from .._adata.starts import read_pinned_start, read_start
 from .._options import layout_options
 from .._runtime import Seed, resolve_seed, whole_number, working
 from .._spelling import public
@@ -31,6 +31,7 @@ def umap(
     gamma: float = 1.0,
     negative_sample_rate: float = 5,
     init_pos: Any = "auto",
+    pin: Any = None,
     rng: Seed = None,
     a: float | None = None,
     b: float | None = None,
@@ -64,7 +65,7 @@ def umap(
         The number of dimensions, up to 128.
     maxiter
         The number of epochs on the full graph. By default 60 to 200, more for fewer cells, after the
-        coarse levels; 300 from given positions, which have no coarse levels. `densmap` adds 200.
+        coarse levels. `densmap` adds 200.
     alpha
         A factor on the step length.
     gamma
@@ -75,7 +76,11 @@ def umap(
         `"auto"`, also called `"multilevel"` and `"recursive"`, starts a coarsened graph from the distances in the
         data. `"spectral"` (or `"tswspectral"`), `"pca"` and `"random"` start it otherwise. All are then turned
         to match the data's principal components. `"paga"`, a slot of `obsm` or an array give each cell's
-        position, and keep their own orientation. In a curved space, they are that space's coordinates.
+        position, on any scale, and keep their own arrangement. Rows of NaN are new cells, which start among
+        their neighbors. In a curved space, a start is in that space's coordinates and has no NaN.
+    pin
+        The cells that stay exactly where they start: a mask, or a column of `obs`, of True and False. Missing
+        values count as False. Unless `init_pos` is given, the start is the map that is already stored.
     rng
         The seed, 0 by default. It moves cells within the picture; the arrangement of the whole
         depends on it only under `init_pos="random"`.
@@ -133,10 +138,16 @@ def umap(
     )  # fmt: skip
     if densmap and sketch is not None:
         raise ValueError("`densmap` cannot go with `sketch`, which evens out the densities. Leave one out.")
+    if pin is not None and sketch is not None:
+        raise ValueError("`pin` cannot go with `sketch`, which maps most cells afresh. Leave one out.")
     seed, key, named, changes = resolve_seed(rng), new_map_key(adata, out), Use.of(adata, use), Changes()
     starts_from = [] if rep is None else listed("rep", rep)
     with working(n_jobs) as workers:
-        start = read_start(adata, init_pos, options, seed, workers)
+        start = (
+            read_start(adata, init_pos, options, seed, workers)
+            if pin is None
+            else read_pinned_start(adata, init_pos, pin, key, options, seed, workers)
+        )
         if sketch is None:
             source = Graphs(adata, changes, workers, seed).chosen(named, starts_from)
             layout = embed(source.graph, options, seed, workers, start)

@@ -75,15 +75,17 @@ def _farthest(graph: Graph, start: int, hops: Ints, queue: Ints) -> int:
     return queue[n_queued - 1]
 
 
-def separate(positions: Floats, labels: Ints) -> None:
+def separate(positions: Floats, labels: Ints, is_pinned: Array | None) -> None:
     """Shift components, smallest last, to about the nearest spot where they touch no other.
 
     Repulsion is an average over all cells, so it does not keep two small components apart.
     """
-    n_components = int(labels.max()) + 1
-    if n_components > 1:
+    if labels.any():
+        # The components with pinned cells become number 0, which is placed first and so stays where it is.
+        is_held = np.bincount(labels, np.zeros(len(labels)) if is_pinned is None else is_pinned) > 0
+        labels, n_components = np.where(is_held[labels], 0, labels + 1).astype(np.int32), len(is_held) + 1
         components = Groups.from_labels(labels, n_components)
-        order = stable_order((len(labels) - np.diff(components.starts)).astype(np.int32))
+        order = stable_order(np.append(0, len(labels) - np.diff(components.starts[1:])).astype(np.int32))
         side = 1 << max(MIN_RASTER, 8 * int(np.sqrt(n_components))).bit_length()
         shape = (side, side) if positions.shape[1] > 1 else (side * side, 1)
         _place(components, order, np.zeros(shape, np.bool_), positions)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Floats, Graph, Ints, Offsets, aligned_zeros, round_up
+from ..arrays import Array, Floats, Ints, Offsets, aligned_zeros, round_up
 from ..backend import approx, simd
 from ..backend.barrier import OVER, claim, finish, run_rounds
 from ..backend.jit import inline, kernel
 from ..backend.simd import LANES
 from ..backend.workers import Workers
+from .coarsen import Level
 from .density import Density
 from .edges import Edges, interleave, visiting_order
 from .forces import attraction, repulsion
@@ -88,12 +89,16 @@ class Motion(NamedTuple):
     power: Floats  # Adam's second moment, one per cell
 
     @classmethod
-    def starting_at(cls, positions: Floats) -> Motion:
-        """Return cells at rest."""
-        shape = (round_up(len(positions), LANES), positions.shape[1])
-        motion = cls(aligned_zeros(shape), aligned_zeros(shape), aligned_zeros(shape), aligned_zeros(shape[:1]))
-        motion.before[: len(positions)] = positions
-        return motion
+    def starting_at(cls, positions: Floats, pinned: Floats | None = None) -> Motion:
+        """Return cells at rest. The `pinned` ones follow the last block, so no epoch writes them."""
+        shape, pinned = (
+            (round_up(len(positions), LANES), positions.shape[1]),
+            positions[:0] if pinned is None else pinned,
+        )
+        before, after = (aligned_zeros((shape[0] + len(pinned), shape[1])) for _ in range(2))
+        before[: len(positions)] = positions
+        before[shape[0] :] = after[shape[0] :] = pinned
+        return cls(before, after, aligned_zeros(shape), aligned_zeros(shape[:1]))
 
     def swapped(self) -> Motion:
         """Return the state after an epoch has written `after`."""
@@ -108,8 +113,7 @@ class Motion(NamedTuple):
 
 
 def descend(
-    graph: Graph,
-    mass: Floats,
+    level: Level,
     repellers: Ints,
     start: Floats,
     phases: Sequence[Phase],
@@ -117,18 +121,25 @@ def descend(
     workers: Workers,
     on_epochs: Callable[[int], None],
     space: Space,
-    radii: Floats | None = None,
+    radii: Floats | None,
+    is_pinned: Array | None,
 ) -> Floats:
     """Return the positions after `phases`. Negative samples are drawn from the entries of `repellers`.
 
-    `radii` are the data's `log_radii`, for the phases that reward density.
+    `radii` are the data's `log_radii`, for the phases that reward density. Pinned nodes only pull and push.
     """
+    graph, mass = level.graph, level.mass
     order = visiting_order(start, np.diff(graph.indptr).astype(np.int32), workers)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order), dtype=np.int32)
+    order, pinned = (
+        (order, order[:0]) if is_pinned is None else (order[~is_pinned[order]], order[is_pinned[order]])
+    )
+    if not len(order):
+        return start
+    rank = np.empty(len(start), np.int32)
+    rank[order], rank[pinned] = np.arange(len(order)), round_up(len(order), LANES) + np.arange(len(pinned))
     edges = interleave(graph, mass, order, rank, seed, workers)
     density = None if radii is None else Density.of(edges, radii, mass, order)
-    motion = Motion.starting_at(start.take(order, axis=0))
+    motion = Motion.starting_at(start.take(order, axis=0), start.take(pinned, axis=0))
     rng, repellers = np.random.default_rng(seed), rank[repellers]
     for phase in phases:
         seeds = rng.integers(2**62, size=phase.n_epochs).tolist()

@@ -5,17 +5,20 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..arrays import Array, Floats, Graph, Ints
+from ..arrays import Floats, Graph, Ints
 from ..backend.workers import Workers
 from ..linalg import best_rotation, matmul, principal_scores
 from .coarsen import Level, coarsen
 from .components import label_components, separate
 from .descent import Phase, descend, displace
 from .geometry import Geometry
+from .given import GivenStart, on_levels
 from .options import LayoutOptions
 from .spaces import Disk, Flat, Space
-from .start import CoarseGraph, Coordinates, NamedStart, given_start, named_start, widened_for_chains
+from .start import CoarseGraph, Coordinates, NamedStart, chain_factor, named_start
 from .wrap import given_curved_start, named_curved_start
+
+type Start = NamedStart | GivenStart
 
 # The coarsest level has a node per this many cells, within these bounds. More nodes keep more of
 # the data's distances, at quadratic cost.
@@ -26,7 +29,7 @@ JITTER = 0.1
 
 def lay_out(
     graph: Graph,
-    start: NamedStart | Array,
+    start: Start,
     coordinates: Coordinates | None,
     options: LayoutOptions,
     seed: int,
@@ -37,36 +40,39 @@ def lay_out(
 
     densMAP needs the data's `log_radii`.
     """
-    levels = [Level.finest(graph, workers)]
-    if isinstance(start, str):
+    levels, is_flat = [Level.finest(graph, workers)], options.output_metric == "euclidean"
+    # Positions in a curved space cannot be averaged, and with no epochs a given start is all that is wanted.
+    if isinstance(start, str) or (is_flat and options.maxiter != 0):
         levels = coarsen(levels[0], min(max(graph.n_nodes // CELLS_PER_NODE, MIN_NODES), MAX_NODES), workers)
+    else:
+        coordinates = None
     # For each level, the node that holds each cell.
     cells = np.arange(graph.n_nodes, dtype=np.int32)
     owners = list(accumulate(levels[1:], lambda finer, level: level.parents[finer], initial=cells))
-    plan = [options.fine_phases(graph.n_nodes, has_coarse_levels=len(levels) > 1)]
+    coarse = CoarseGraph.of(levels[-1], owners[-1], coordinates, options.n_components)
+    plan = [options.fine_phases(graph.n_nodes, has_coarse_levels=len(levels) > 1, is_thin=coarse.is_thin)]
     plan += [[options.coarse_phase(level.graph.n_nodes, is_coarsest=level is levels[-1])] for level in levels[1:]]
 
     space: Space = Flat((0,) * options.n_components)
-    coarse, is_flat = None, options.output_metric == "euclidean"
-    if isinstance(start, str):
-        coarse = CoarseGraph.of(levels[-1], owners[-1], coordinates, options.n_components)
-        if is_flat:
-            positions = named_start(start, coarse, options.n_components, seed, workers)
-            positions = widened_for_chains(positions, coarse, graph)
-        else:
-            space, positions = named_curved_start(start, coarse, options, seed, workers)
+    given: list[GivenStart] = []
+    if isinstance(start, str) and is_flat:
+        positions = named_start(start, coarse, options.n_components, seed, workers)
+        positions *= np.float32(chain_factor(positions, coarse, graph))
+    elif isinstance(start, str):
+        space, positions = named_curved_start(start, coarse, options, seed, workers)
     elif is_flat:
-        positions = given_start(start / options.unit)
+        in_units = start.scaled(1 / options.unit)
+        given, positions = on_levels(in_units, owners, coarse, graph, workers, has_epochs=options.maxiter != 0)
     else:
-        space, positions = given_curved_start(start, options)
-    positions = _refine(levels, owners, plan, space, positions, radii, seed, workers)
+        space, positions = given_curved_start(start.positions, options)
+    positions = _refine(levels, owners, plan, space, positions, given, radii, seed, workers)
 
     if not isinstance(space, Flat):
-        positions = space.centred(positions) if coarse and isinstance(space, Disk) else positions
+        positions = space.centred(positions) if isinstance(start, str) and isinstance(space, Disk) else positions
         return space.to_stored(positions), Geometry(options.output_metric, space.size * options.unit)
-    if coarse:
+    if isinstance(start, str):
         positions = _orient(positions, owners[-1], coarse, workers)
-    separate(positions, label_components(graph, is_symmetric=True))
+    separate(positions, label_components(graph, is_symmetric=True), given[0].is_pinned if given else None)
     positions *= options.unit
     return positions, Geometry()
 
@@ -77,6 +83,7 @@ def _refine(
     plan: list[list[Phase]],
     space: Space,
     positions: Floats,
+    given: list[GivenStart],
     radii: Floats | None,
     seed: int,
     workers: Workers,
@@ -89,19 +96,21 @@ def _refine(
         jitter = np.random.default_rng(level_seed).random(positions.shape, np.float32) - np.float32(0.5)
         start = displace(space, positions, JITTER * jitter)
         positions = descend(
-            level.graph,
-            level.mass,
+            level,
             owners[depth],
-            start,
+            given[depth].holding(start) if given else start,
             plan[depth],
             level_seed,
             workers,
             ticker(level),
             space,
             None if depth else radii,
+            given[depth].is_pinned if given else None,
         )
         if levels:
             positions = positions.take(level.parents, axis=0)
+        if levels and given:
+            positions = given[depth - 1].following(positions, given[depth].positions[level.parents])
     return positions
 
 

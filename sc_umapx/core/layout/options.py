@@ -22,6 +22,9 @@ COARSE_REPULSION = 4.0
 # UMAP's pull fades with distance, so a stretched bridge snaps. Between merged nodes it keeps growing
 # from this squared length on, which holds trajectories together while the wide start contracts.
 COARSE_SPRING_FROM = 16.0
+# A thin trajectory has only a few edges across any cut. They are springs on the finest level too, and it has no
+# settling epochs, which would draw it into beads.
+THIN_SPRING_FROM = 0.3
 # Negative samples per cell and epoch, for each unit of `negative_sample_rate`.
 SAMPLES_PER_RATE, MAX_NEGATIVES = 4, 1024
 # For b > 1 the pull of an edge vanishes at short range, which leaves close cells in no particular
@@ -93,16 +96,17 @@ class LayoutOptions:
         step = COARSEST_STEP if is_coarsest else by_size(MIDDLE_STEP, n_nodes)
         return replace(self.phase(n_epochs, step, COARSE_REPULSION), spring_from=COARSE_SPRING_FROM)
 
-    def fine_phases(self, n_cells: int, *, has_coarse_levels: bool) -> list[Phase]:
+    def fine_phases(self, n_cells: int, *, has_coarse_levels: bool, is_thin: bool = False) -> list[Phase]:
         """Return the phases for the graph itself, which take `maxiter` epochs together."""
         n_epochs, step = SINGLE_LEVEL_EPOCHS, SINGLE_LEVEL_STEP
         if has_coarse_levels:
             n_epochs, step = int(by_size(FINE_EPOCHS, n_cells)), FINE_STEP
         n_epochs += DENSITY_EXTRA_EPOCHS * self.rewards_density
         n_epochs = n_epochs if self.maxiter is None else self.maxiter
-        n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS) if self.b > 1 else 0
+        n_settling = min(int(n_epochs * SETTLING_SHARE), MAX_SETTLING_EPOCHS) if self.b > 1 and not is_thin else 0
         n_dense = math.ceil((n_epochs - n_settling) * self.dens_frac) * self.rewards_density
         main = self.phase(n_epochs - n_settling - n_dense, step)
+        main = replace(main, spring_from=THIN_SPRING_FROM) if is_thin else main
         dense = replace(self.phase(n_dense, DENSITY_STEP), density=self.dens_lambda)
         settling_step = min(self.alpha, 1, (self.b - 1) / (FULL_SETTLING_B - 1))
         settling_step *= min(SETTLING_STEP / math.sqrt(n_cells), MAX_SETTLING_STEP)

@@ -13,28 +13,27 @@ N_SMACOF_STEPS = 30
 MAX_PAIRS, MIN_LANDMARKS = 400_000, 32
 
 
-def scale_distances(points: Floats, mass: Array, start: Floats) -> Floats:
-    """Lower the weighted stress of `start` against the distances between centred `points`."""
+def by_coordinates(points: Floats) -> Array:
+    """Return the distances from centred `points` to their landmarks."""
     landmarks, norms = _landmarks(len(points)), (points * points).sum(axis=1)
     squared = norms[:, None] + norms[landmarks] - 2 * matmul(points, points[landmarks].T)
-    return _lower_stress(np.sqrt(np.maximum(squared, 0)), mass, start)
+    return np.sqrt(np.maximum(squared, 0))
 
 
-def scale_paths(graph: Graph, mass: Array, start: Array) -> Floats:
-    """Lower the stress against a connected graph's shortest paths (Isomap). A node's length is its mass."""
+def by_paths(graph: Graph, mass: Array) -> Array:
+    """Return a connected graph's shortest paths to its landmarks, as in Isomap. A node's length is its mass."""
     from scipy.sparse.csgraph import dijkstra
 
     lengths = graph._replace(weights=(mass[graph.sources] + mass[graph.indices]).astype(np.float32))
-    paths = dijkstra(lengths.to_csr(), directed=False, indices=np.arange(len(mass))[_landmarks(len(mass))])
-    return _lower_stress(paths.T, mass, start)
+    return dijkstra(lengths.to_csr(), directed=False, indices=np.arange(len(mass))[_landmarks(len(mass))]).T
 
 
 def _landmarks(n_points: int) -> slice:
     return slice(None, None, max(1, n_points // max(MIN_LANDMARKS, MAX_PAIRS // n_points)))
 
 
-def _lower_stress(to_landmarks: Array, mass: Array, start: Array) -> Floats:
-    """Majorisation (SMACOF)."""
+def lower_stress(to_landmarks: Array, mass: Array, start: Array) -> Floats:
+    """Move `start` until its distances are near those given, by majorisation (SMACOF)."""
     landmarks = _landmarks(len(mass))
     share = mass[landmarks] / mass[landmarks].sum()
     wanted = pad_columns(to_landmarks * share)

@@ -1,7 +1,9 @@
 """Where the coarsest level of a graph starts. No named start but "random" depends on the seed."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,7 +13,7 @@ from ..backend.workers import Workers
 from ..linalg import group_means, matmul, normalised, principal_scores
 from .coarsen import Level
 from .components import diameter, label_components
-from .scaling import scale_distances, scale_paths
+from .scaling import by_coordinates, by_paths, lower_stress
 from .spectral import eigenmaps
 
 type NamedStart = Literal["multilevel", "spectral", "pca", "random"]
@@ -26,14 +28,16 @@ PLAIN_RADIUS = 4.0
 # contrast, the data's variance over its edges' squared length, which is large only for separate clusters.
 # Its limit grows with the cell count, since finer dots leave room for more gaps.
 RADIUS_PER_CONTRAST = 2.45
-MAX_RADIUS = {2_000: 6, 10_000: 10, 100_000: 26, 1_000_000: 34}
-# A thin chain of cells is about four times this long per hop of the graph, and buckles in less room.
+MAX_RADIUS = {2_000: 7, 10_000: 12, 100_000: 26, 1_000_000: 34}
+# A thin chain of cells is about this long per hop of the graph.
 # Only a graph whose coarsest level is this many hops across can be such a chain.
-RADIUS_PER_HOP, MIN_CHAIN_HOPS = 0.12, 25
+LENGTH_PER_HOP, MIN_CHAIN_HOPS = 0.45, 25
+# A sheet of n nodes is about sqrt(n) hops across. A graph of more than this many times that is thin.
+THIN_HOPS = 1.5
 # Below this contrast the coordinates are ignored as unrelated to the graph; random ones have 0.5.
 MIN_CONTRAST = 0.6
 # Outlying nodes start no farther out than this many radii, or they would shrink the picture.
-MAX_OUTLIER = 1.6
+MAX_OUTLIER = 2.5
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,28 @@ class CoarseGraph:
         means = group_means(coordinates(cells), Groups.from_labels(owners[cells], len(counts)))
         points = normalised(_centred(means, counts)).astype(np.float32)
         return cls(level, counts, points, _signed_scores(points, counts, n_components))
+
+    @cached_property
+    def n_hops(self) -> int:
+        """About the most edges between two nodes of the main component."""
+        return diameter(self.level.graph)
+
+    @property
+    def is_one_chain(self) -> bool:
+        """Whether the graph is long, and all of a piece."""
+        return self.n_hops > MIN_CHAIN_HOPS and not label_components(self.level.graph).any()
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether the graph is a line or a tree, longer than a sheet of as many nodes could be."""
+        return self.n_hops > max(MIN_CHAIN_HOPS, THIN_HOPS * math.sqrt(len(self.counts)))
+
+    @cached_property
+    def radius(self) -> float:
+        """The radius of a start that follows the data; 0 if they are unknown, or unrelated to the graph."""
+        if self.points is None or (ratio := contrast(self.level, self.points, self.counts)) <= MIN_CONTRAST:
+            return 0
+        return max(min(RADIUS_PER_CONTRAST * ratio, by_size(MAX_RADIUS, self.counts.sum())), PLAIN_RADIUS)
 
     def in_dimensions(self, n_components: int) -> CoarseGraph:
         """Return a copy with another number of principal components."""
@@ -87,35 +113,44 @@ def named_start(name: NamedStart, coarse: CoarseGraph, n_components: int, seed: 
     if points is not None and scores is not None:
         if name == "pca":
             return _resized(scores, counts, 2 * PLAIN_RADIUS)
-        if (contrast := _contrast(coarse.level, points, counts)) > MIN_CONTRAST:
-            radius = min(RADIUS_PER_CONTRAST * contrast, by_size(MAX_RADIUS, counts.sum()))
-            by_data = _resized(scale_distances(points, counts, scores), counts, max(radius, PLAIN_RADIUS))
+        if coarse.radius:
+            distances = by_coordinates(points)
+            if coarse.is_one_chain:
+                # Seen from the side a coiled chain crosses itself, and would tear there. Its paths draw it out.
+                paths = by_paths(coarse.level.graph, counts)
+                distances = distances + paths * (distances.mean(dtype=np.float64) / paths.mean())
+                scores = lower_stress(paths, counts, scores)
+            by_data = _resized(lower_stress(distances, counts, scores), counts, coarse.radius)
             if name == "multilevel":
                 return by_data
     if name == "random":
         within = 3 * (np.random.default_rng(seed).random((len(counts), n_components)) - 0.5)
     else:
-        within, graph = eigenmaps(coarse.level, n_components, workers), coarse.level.graph
+        within = eigenmaps(coarse.level, n_components, workers)
         # Eigenmaps crowd the ends of a chain, where it would buckle, and stretch its middle until it tears.
-        if name == "multilevel" and diameter(graph) > MIN_CHAIN_HOPS and not label_components(graph).any():
-            return _resized(scale_paths(graph, counts, within), counts, PLAIN_RADIUS)
+        if name == "multilevel" and coarse.is_one_chain:
+            return _resized(
+                lower_stress(by_paths(coarse.level.graph, counts), counts, within), counts, PLAIN_RADIUS
+            )
     return _by_component(within, coarse, by_data)
 
 
-def widened_for_chains(positions: Floats, coarse: CoarseGraph, graph: Graph) -> Floats:
-    """Return a start with room for a long line or ring to lie unfolded."""
-    if diameter(coarse.level.graph) <= MIN_CHAIN_HOPS:
-        return positions
-    radius = spread_of(positions, coarse.counts)[1]
-    return positions * np.float32(max(1, RADIUS_PER_HOP * diameter(graph) / (radius or 1)))
+def chain_factor(positions: Floats, coarse: CoarseGraph, graph: Graph) -> float:
+    """Return the factor that gives a long line or ring its natural length. Shorter it buckles, longer it tears."""
+    if coarse.n_hops <= MIN_CHAIN_HOPS:
+        return 1
+    from scipy.sparse.csgraph import dijkstra
 
-
-def given_start(positions: Array) -> Floats:
-    """Centre a user's positions, and rescale them unless they are about as wide as a UMAP."""
-    counts = np.ones(len(positions))
-    centred = _centred(positions.astype(np.float64), counts)
-    radius = _radius(normalised(centred), counts) * np.abs(centred).max()
-    return (centred * (np.clip(radius, PLAIN_RADIUS, 8 * PLAIN_RADIUS) / (radius or 1))).astype(np.float32)
+    nodes = coarse.level.graph
+    apart = positions[nodes.sources] - positions[nodes.indices]
+    lengths = nodes._replace(weights=np.sqrt((apart * apart).sum(axis=1)) + np.float32(1e-9)).to_csr()
+    end = np.diff(nodes.indptr).argmax()
+    for _ in range(2):
+        paths = dijkstra(lengths, directed=False, indices=end)
+        end = np.where(is_reached := np.isfinite(paths), paths, 0).argmax()
+    factor = float(LENGTH_PER_HOP * diameter(graph) / paths[end])
+    # Other components need their room, however short the chain is.
+    return factor if 2 * coarse.counts[is_reached].sum() > coarse.counts.sum() else max(factor, 1)
 
 
 def spread_of(positions: Array, counts: Array) -> tuple[Array, float]:
@@ -136,7 +171,7 @@ def _by_component(within: Array, coarse: CoarseGraph, by_data: Floats | None) ->
     return (centres[labels] + widths * np.clip(within, -3, 3)).astype(np.float32)
 
 
-def _contrast(level: Level, points: Floats, counts: Array) -> float:
+def contrast(level: Level, points: Floats, counts: Array) -> float:
     """Return the variance of `points` over the squared mean length of the edges between them."""
     graph = level.graph
     edges = slice(None, None, 1 + len(graph.indices) // 8192)
@@ -155,6 +190,7 @@ def _radius(centred: Array, counts: Array) -> float:
 
 
 def _resized(positions: Array, counts: Array, radius: float) -> Floats:
+    """Return weighted positions about their mean at that root-mean-square radius, with remote ones drawn in."""
     centred, own_radius = spread_of(positions, counts)
     centred /= own_radius or 1
     excess = (centred * centred).sum(axis=1, keepdims=True) / (MAX_OUTLIER * MAX_OUTLIER)
