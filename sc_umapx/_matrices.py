@@ -111,7 +111,7 @@ def measured_rows(matrix: Matrix, slot: str, workers: Workers) -> Array:
         if len(partly := np.flatnonzero(~present & (n_nan < n_stored))):
             raise ValueError(
                 f"`{slot}` is partly NaN in {len(partly)} cells, first in row {partly[0]}. "
-                "Fill in those values, or set the whole row to NaN to say that a cell lacks this view."
+                "Fill in those values, or set the whole row to NaN to say that a cell has none."
             )
     if present.any():
         check_finite(matrix if present.all() else matrix[present], slot, workers)

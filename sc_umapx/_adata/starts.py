@@ -13,7 +13,7 @@ from ..core.layout.embed import Start
 from ..core.layout.given import GivenStart
 from ..core.layout.options import LayoutOptions
 from .records import ViewRecord
-from .slots import Data, Slot, read_column
+from .slots import Data, Slot, read_column, scanpy_defaults
 from .views import read_view
 
 # Cells start within a square of this share of the PAGA layout's width around their group.
@@ -38,11 +38,12 @@ def read_start(data: Data, init_pos: Any, options: LayoutOptions, seed: int, wor
 def read_pinned_start(
     data: Data, init_pos: Any, pin: Any, key: str, options: LayoutOptions, seed: int, workers: Workers
 ) -> GivenStart:
-    """Return a start in which the cells that `pin` marks stay put. By default it is the map in `obsm[key]`."""
+    """Return a start in which the cells that `pin` marks stay put. By default it is the stored map."""
     if options.output_metric != "euclidean" or options.rewards_density:
         raise ValueError("`pin` needs a flat map without `densmap`. Place new cells on others with `tl.ingest`.")
-    is_default = isinstance(init_pos, str | None) and init_pos in {"auto", None}
-    start = read_start(data, key if is_default and key in data.obsm else init_pos, options, seed, workers)
+    if isinstance(init_pos, str | None) and init_pos in {"auto", None}:
+        init_pos = next((name for name in (key, scanpy_defaults().umap) if name in data.obsm), init_pos)
+    start = read_start(data, init_pos, options, seed, workers)
     if isinstance(start, str):
         raise ValueError("`pin` needs the cells' positions. Set `init_pos` to the map, with NaN for new cells.")
     is_pinned = _read_mask(data, pin)

@@ -55,28 +55,19 @@ def _measure_pairs(left: Floats, rows: Ints, right: Floats, others: Ints, square
 @kernel
 def multiply_rows(left: Floats, rows: Ints, right: Floats, bias: Floats, out: Floats) -> None:
     """Write `left[rows] @ right + bias`, in as many columns as `bias` has: a multiple of TILE."""
-    last = len(rows) - 1
-    for column in range(0, len(bias), TILE):
+    last, levels = len(rows) - 1, simd.in_registers((0, 1))
+    for column in range(0, len(bias), len(levels) * LANES):
         for i in range(0, last + 1, 4):
             j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-            row_i, row_j, row_k, row_m = (
-                np.uint32(rows[i]),
-                np.uint32(rows[j]),
-                np.uint32(rows[k]),
-                np.uint32(rows[m]),
-            )
-            i0 = j0 = k0 = m0 = simd.load(bias, column)
-            i1 = j1 = k1 = m1 = simd.load(bias, column + LANES)
+            row_i, row_j = np.uint32(rows[i]), np.uint32(rows[j])
+            row_k, row_m = np.uint32(rows[k]), np.uint32(rows[m])
+            a = b = c = d = simd.load_stack(bias, column, levels)
             for inner in range(right.shape[0]):
-                low, high = simd.load(right, (inner, column)), simd.load(right, (inner, column + LANES))
-                x, y, z, w = left[row_i, inner], left[row_j, inner], left[row_k, inner], left[row_m, inner]
-                i0, i1 = simd.fma(low, x, i0), simd.fma(high, x, i1)
-                j0, j1 = simd.fma(low, y, j0), simd.fma(high, y, j1)
-                k0, k1 = simd.fma(low, z, k0), simd.fma(high, z, k1)
-                m0, m1 = simd.fma(low, w, m0), simd.fma(high, w, m1)
-            for at, low, high in ((i, i0, i1), (j, j0, j1), (k, k0, k1), (m, m0, m1)):
-                simd.store(out, (at, column), low)
-                simd.store(out, (at, column + LANES), high)
+                values = simd.load_stack(right, (inner, column), levels)
+                a, b = simd.fma(values, left[row_i, inner], a), simd.fma(values, left[row_j, inner], b)
+                c, d = simd.fma(values, left[row_k, inner], c), simd.fma(values, left[row_m, inner], d)
+            for at, sums in ((i, a), (j, b), (k, c), (m, d)):
+                simd.store(out, (at, column), sums)
 
 
 def pad_columns(matrix: Array) -> Floats:

@@ -90,6 +90,18 @@ def test_a_line_and_a_ring_stay_unfolded(n_cells, shape, has_coordinates):
     assert stats.spearmanr(pdist(beads), pdist(true_beads))[0] > 0.85
 
 
+@pytest.mark.parametrize(("n_turns", "pitch"), [(3, 1.0), (4, 2.0), (3, 0.5)])
+@pytest.mark.parametrize("n_cells", [1000, 4000])
+def test_a_helix_neither_breaks_nor_crosses_itself(n_cells, n_turns, pitch):
+    turns = np.linspace(0, n_turns, n_cells)
+    points = np.stack([np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns), pitch * turns], axis=1)
+    positions = embedded(points + 0.02 * np.random.default_rng(0).normal(size=points.shape))
+    beads = positions.reshape(-1, 10, 2).mean(axis=1)
+    steps = np.linalg.norm(np.diff(beads, axis=0), axis=1)
+    assert steps.max() < 2.5 * np.median(steps)
+    assert n_crossings(beads[::2]) == 0
+
+
 def test_hubs_stay_among_their_neighbors_and_add_little_work(monkeypatch):
     points, types = blobs(9000, n_types=3)
     plain = neighbored(points).obsp["connectivities"]

@@ -238,7 +238,7 @@ def test_the_key_umap_shows_under_either_name():
         ({"init_pos": "X_tsne"}, KeyError, "X_tsne.* is missing.*spectral"),
         ({"init_pos": "paga"}, KeyError, "sc.tl.paga"),
         ({"init_pos": np.zeros((5, 2))}, ValueError, r"`init_pos` has shape \(5, 2\)"),
-        ({"init_pos": np.full((N_EXACT, 2), np.nan)}, ValueError, "`init_pos` has NaN"),
+        ({"init_pos": np.full((N_EXACT, 2), np.nan)}, ValueError, "`init_pos` is NaN in every cell"),
         ({"neighbors_key": "absent"}, KeyError, "no graph under"),
         ({"key_added": "X_pca"}, ValueError, "Choose another `out`"),
         ({"key_added": ""}, ValueError, "`key_added`"),

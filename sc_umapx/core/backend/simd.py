@@ -15,6 +15,7 @@ from typing import Any
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
@@ -103,8 +104,10 @@ class _Emitter:
     def write(self, value: Any, n_elements: int) -> None:
         self.builder.store(value, self.address(value.type, n_elements), align=1)
 
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.context.codegen().magic_tuple()[2].split(",")
+
+def _has(feature: str) -> bool:
+    """Return whether the CPU that kernels are compiled for has a feature."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def _primitive(returns: Any) -> Callable[[Callable[[_Emitter], Any]], Callable[..., Any]]:
@@ -296,6 +299,12 @@ load = _primitive(lambda array, index: Lanes(array.dtype))(_load)  # sixteen con
 load_stack = _primitive(lambda array, index, levels: Lanes(array.dtype, len(levels)))(_load)  # a vector per level
 
 
+@_primitive(lambda levels: types.UniTuple(types.int64, len(levels) if _has("avx512f") else 1))
+def in_registers(code: _Emitter) -> Any:
+    """in_registers(levels): as many of a stack's levels as the CPU holds four sums of. Only the length counts."""
+    return ir.Constant(code.context.get_value_type(code.result), None)
+
+
 @_primitive(types.none)
 def store(code: _Emitter) -> None:
     """store(array, index, value): write sixteen consecutive elements per vector, narrowing ints to bytes."""
@@ -369,10 +378,10 @@ def gather_points(code: _Emitter) -> Any:
 
 def _dot_bytes(code: _Emitter, sums: Any, unsigned: Any, signed: Any) -> Any:
     builder = code.builder
-    if code.has("avx512vnni"):
+    if _has("avx512vnni"):
         return code.call("llvm.x86.avx512.vpdpbusd.512", sums.type, sums, unsigned, signed)
     left, right = (builder.bitcast(x, ir.VectorType(_I8, 4 * LANES)) for x in (unsigned, signed))
-    if code.has("avx2"):
+    if _has("avx2"):
         words, halves = ir.VectorType(_I16, LANES), []
         for half in (range(2 * LANES), range(2 * LANES, 4 * LANES)):
             pairs = code.call("llvm.x86.avx2.pmadd.ub.sw", words, code.pick(half, left), code.pick(half, right))

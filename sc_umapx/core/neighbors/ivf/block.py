@@ -35,7 +35,8 @@ class Block(NamedTuple):
     words: Ints  # the memory of `codes`
     base: Array  # the query's term of quantized squared distances; -inf for a query off the grid
     threshold: Ints  # the score at which a cell becomes a candidate
-    best: Floats  # (4 queries, PANEL)
+    scores: Ints  # (4 queries, PANEL)
+    best: Floats  # their greatest over the panels of a list
     hits: Offsets  # rows of (bitmask of a panel, panel and query)
     candidates: Ints  # rows of (query, cell)
     reranked: Floats  # their exact squared distances
@@ -66,6 +67,7 @@ class Block(NamedTuple):
             codes.view(np.int32),
             np.empty(n_slots),
             np.zeros(n_slots, np.int32),
+            aligned_zeros((4, PANEL), np.int32),
             aligned_zeros((4, PANEL)),
             np.empty((n_hits, 2), np.int64),
             np.empty((n_hits, 2), np.int32),

@@ -268,12 +268,17 @@ def _filter(codes: Codes, panel: int, first: int, wanted: int, n_hits: Scalar, b
 def _score_four(
     codes: Codes, panel: int, i: Scalar, j: Scalar, m: Scalar, n: Scalar, block: Block
 ) -> tuple[Vector, ...]:
-    a = b = c = d = simd.load_stack(codes.bias, panel, QUARTERS)
-    for word in range(codes.words.shape[1]):
-        cells = simd.load_stack(codes.words, (panel, word), QUARTERS)
-        a, b = simd.dot_bytes(a, cells, block.words[i, word]), simd.dot_bytes(b, cells, block.words[j, word])
-        c, d = simd.dot_bytes(c, cells, block.words[m, word]), simd.dot_bytes(d, cells, block.words[n, word])
-    return a, b, c, d
+    levels = simd.in_registers(QUARTERS)
+    for slot in range(0, PANEL, len(levels) * LANES):
+        a = b = c = d = simd.load_stack(codes.bias, (panel, slot), levels)
+        for word in range(codes.words.shape[1]):
+            cells = simd.load_stack(codes.words, (panel, word, slot), levels)
+            a, b = simd.dot_bytes(a, cells, block.words[i, word]), simd.dot_bytes(b, cells, block.words[j, word])
+            c, d = simd.dot_bytes(c, cells, block.words[m, word]), simd.dot_bytes(d, cells, block.words[n, word])
+        for row, scores in ((0, a), (1, b), (2, c), (3, d)):
+            simd.store(block.scores, (row, slot), scores)
+    a, b = simd.load_stack(block.scores, 0, QUARTERS), simd.load_stack(block.scores, 1, QUARTERS)
+    return a, b, simd.load_stack(block.scores, 2, QUARTERS), simd.load_stack(block.scores, 3, QUARTERS)
 
 
 @inline
