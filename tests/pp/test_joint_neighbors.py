@@ -126,6 +126,16 @@ def test_a_rare_type_keeps_its_like_though_its_proteins_are_those_of_other_types
     assert edge_purity(learned, types, rare) > edge_purity(joint(adata, "X_pca"), types, rare) - 0.05
 
 
+def test_a_rare_type_that_only_rna_shows_under_noise_is_as_pure_as_with_rna_alone():
+    rng, rare = np.random.default_rng(1), np.arange(25)
+    types = rng.integers(8, size=6000)
+    rna, protein = (2 * rng.normal(size=(8, n))[types] + rng.normal(size=(6000, n)) for n in (30, 12))
+    rna[rare] = rna[types == 0].mean(axis=0) + 7 * np.eye(30)[0] + rng.normal(size=(25, 30))
+    types[rare] = 8
+    adata = anndata.AnnData(shape=(6000, 0), obsm={"X_pca": rna, "X_protein": protein})
+    assert edge_purity(joint(adata), types, rare) > edge_purity(joint(adata, "X_pca"), types, rare) - 0.02
+
+
 @pytest.mark.parametrize("n_proteins", [2, 200])
 def test_panels_of_any_size_help(n_proteins):
     adata = paired(n_proteins=min(n_proteins, 10))

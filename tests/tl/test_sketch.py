@@ -29,6 +29,16 @@ def test_a_sketch_keeps_a_rare_type_that_a_uniform_one_would_lose(atlas):
     assert not atlas.obsp
 
 
+def test_a_sketch_keeps_a_rare_type_that_is_no_farther_out_than_noisy_cells():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(60_000, 40)) * rng.lognormal(0, 0.3, (60_000, 1))
+    points[:60] = 5 * np.eye(40)[39] + 0.7 * rng.normal(size=(60, 40))
+    points[:, :12] *= 1.2
+    adata = cells(points.astype(np.float32))
+    ux.tl.umap(adata, sketch=3000)
+    assert adata.obs["umap_sketch"].iloc[:60].sum() >= 20  # by chance, 3
+
+
 def test_a_sketched_file_is_a_reference_that_places_its_cells_again(atlas, tmp_path):
     atlas.write_h5ad(tmp_path / "atlas.h5ad")
     rows = np.flatnonzero(~atlas.obs["umap_sketch"])[-500:]

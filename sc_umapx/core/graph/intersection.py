@@ -23,9 +23,10 @@ CANDIDATES_PER_NEIGHBOR, CANDIDATES_IF_FEW, FEW_CELLS = 2, 3, 30_000
 # Hubness correction: this share of a candidate's own radius is taken off its distance. Without it, the
 # cells with the least noise, and those of abundant types, would be every cell's neighbors.
 HUB_SHARE = 0.8
-# Where a cell's k-th distance in the anchor is this many times the usual, its type is so rare that other views
-# could only swap in cells of other types. Their weights fall to zero between these two ratios.
-RARE_FROM, RARE_AT = 1.5, 2.5
+# A cell's sparseness is the mean k-th distance in the anchor of itself and its nearer neighbors there. Noise raises
+# only a cell's own. Where it is this many times the usual, the type is so rare that other views could only swap in
+# cells of other types. Their weights fall to zero between these two ratios.
+RARE_FROM, RARE_AT = 1.15, 1.45
 # The usual distance counts as at least this share of the anchor's scale: nearer cells are of one type.
 MIN_USUAL, N_USUAL_CELLS = 0.25, 512
 BLOCK = 2048
@@ -67,6 +68,7 @@ class Intersection:
         self._spaces = [member.space for member in self.members]
         self._is_plain = len(self.members) == 1 and self._spaces[0].measure is None
         self._radii = np.full((len(self.members), len(self._spaces[0].present)), np.nan, np.float32)
+        self._kth_distances = np.empty_like(self._radii[0])  # in the anchor; known where the radii are
 
     def neighbors(self, rows: Ints, queries: list[Space] | None, workers: Workers) -> Neighbors:
         """Return the neighbors of `rows`: some of the cells themselves, or of `queries`, a space per member."""
@@ -117,12 +119,12 @@ class Intersection:
     ) -> Neighbors:
         apart, radii, kth_distance = self._measure(spaces, rows, candidates, workers)
         if is_own:
-            self._radii[:, rows] = radii
+            self._radii[:, rows], self._kth_distances[rows] = radii, kth_distance
         found = self._rank(candidates, apart, radii, None, k, workers)
         del apart
         if not (self.protects_rare and len(spaces) > 1 and spaces[0].measure is None):
             return found
-        rare, nearest, shares = self._rare(spaces[0], rows, kth_distance, k, workers, is_own=is_own)
+        rare, nearest, shares = self._rare(spaces[0], rows, kth_distance, workers, is_own=is_own)
         if len(rare):
             candidates = self._widened(candidates[rare], nearest)
             apart = self._measure(spaces, rows[rare], candidates, workers)[0]
@@ -191,29 +193,34 @@ class Intersection:
         if is_unknown[self.cells].any() and len(missing := np.unique(candidates[is_unknown[candidates]])):
             wanted = min(self._n_candidates, len(self.cells))
             theirs = self._query(self._spaces, missing, wanted, workers).indices
-            self._radii[:, missing] = self._measure(self._spaces, missing, without_self(theirs, missing), workers)[
-                1
-            ]
+            measured = self._measure(self._spaces, missing, without_self(theirs, missing), workers)
+            _, self._radii[:, missing], self._kth_distances[missing] = measured
 
     def _rare(
-        self, anchor: Space, rows: Ints, kth_distance: Floats, k: int, workers: Workers, *, is_own: bool
+        self, anchor: Space, rows: Ints, kth_distance: Floats, workers: Workers, *, is_own: bool
     ) -> tuple[Array, Ints, Floats]:
         """Return which of `rows` are of rare types, their neighbors in the anchor, and the other views' share.
 
         `kth_distance` is the k-th distance among the candidates, and so an upper bound on the true one.
         """
+        none = rows[:0], rows[:0], kth_distance[:0]
         if not (kth_distance > RARE_FROM * MIN_USUAL).any():
-            return rows[:0], rows[:0], kth_distance[:0]
-        count, scale = min(self.k + 1, len(self.cells)), np.float32(self._scales[0])
-        sampled = self._query(self._spaces[:1], sample_of(self.cells, N_USUAL_CELLS), count, workers)
-        usual = max(np.median(sampled.distances[:, -1]) / scale, np.float32(MIN_USUAL))
+            return none
+        count, sample = min(self.k + 1, len(self.cells)), sample_of(self.cells, N_USUAL_CELLS)
+        sampled = self._query(self._spaces[:1], sample, count, workers).indices
+        usual = max(np.median(self._sparseness(sampled, workers)), np.float32(MIN_USUAL))
         if not len(maybe_rare := np.flatnonzero(kth_distance > RARE_FROM * usual)):
-            return rows[:0], rows[:0], kth_distance[:0]
-        near = self._query([anchor], rows[maybe_rare], count, workers)
-        ratios = near.distances[:, k - 1 + is_own] / (scale * usual)
+            return none
+        nearest = self._query([anchor], rows[maybe_rare], count, workers).indices
+        ratios = self._sparseness(nearest, workers) / usual
         shares: Array = np.clip((RARE_AT - ratios) / (RARE_AT - RARE_FROM), 0, 1)
-        nearest = without_self(near.indices, rows[maybe_rare]) if is_own else near.indices
+        nearest = without_self(nearest, rows[maybe_rare]) if is_own else nearest
         return maybe_rare[shares < 1], nearest[shares < 1], shares[shares < 1, None]
+
+    def _sparseness(self, nearest: Ints, workers: Workers) -> Floats:
+        nearer = nearest[:, : 1 + self.k // 2]
+        self._cache_radii(nearer, workers)
+        return self._kth_distances[nearer].mean(axis=1)
 
 
 def _is_padding(candidates: Ints) -> Array:
