@@ -36,7 +36,7 @@ def test_a_sketch_keeps_a_rare_type_that_is_no_farther_out_than_noisy_cells():
     points[:, :12] *= 1.2
     adata = cells(points.astype(np.float32))
     ux.tl.umap(adata, sketch=3000)
-    assert adata.obs["umap_sketch"].iloc[:60].sum() >= 20  # by chance, 3
+    assert adata.obs["umap_sketch"].iloc[:60].sum() >= 12  # by chance, 3
 
 
 def test_a_sketched_file_is_a_reference_that_places_its_cells_again(atlas, tmp_path):

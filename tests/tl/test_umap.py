@@ -91,12 +91,12 @@ def test_a_and_b_replace_min_dist_and_spread():
     np.testing.assert_allclose(embedded(CLOUD, a=a / 4**b, b=b), 2 * fitted.obsm["X_umap"], rtol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "values"), [("maxiter", [0, 10, 200]), ("alpha", [1e-5, 0.1, 1])])
-def test_more_epochs_and_longer_steps_get_farther_from_a_bad_start(name, values):
-    start, sheet = np.random.default_rng(0).random((2, N_EXACT, 2))
-    graph = neighbored(sheet).obsp["connectivities"]
+@pytest.mark.parametrize(("name", "values"), [("maxiter", [0, 3, 200]), ("alpha", [1e-5, 0.01, 1])])
+def test_more_epochs_and_longer_steps_get_farther_from_a_rough_start(name, values):
+    noise, sheet = np.random.default_rng(0).random((2, 140, 2))
+    graph, start = neighbored(sheet).obsp["connectivities"], sheet + 0.6 * noise
     stretch = [edge_stretch(embedded(sheet, init_pos=start, **{name: value}), graph) for value in values]
-    assert stretch[0] > 0.9
+    assert stretch[0] == pytest.approx(edge_stretch(start, graph), abs=0.05)
     assert stretch[0] > stretch[1] + 0.05 > stretch[2] + 0.1
     assert stretch[2] < 0.2
 

@@ -23,9 +23,9 @@ CANDIDATES_PER_NEIGHBOR, CANDIDATES_IF_FEW, FEW_CELLS = 2, 3, 30_000
 # Hubness correction: this share of a candidate's own radius is taken off its distance. Without it, the
 # cells with the least noise, and those of abundant types, would be every cell's neighbors.
 HUB_SHARE = 0.8
-# A cell's sparseness is the mean k-th distance in the anchor of itself and its nearer neighbors there. Noise raises
-# only a cell's own. Where it is this many times the usual, the type is so rare that other views could only swap in
-# cells of other types. Their weights fall to zero between these two ratios.
+# A cell's sparseness is the mean k-th distance in the anchor of itself and its nearer neighbors there. Noise
+# raises only a cell's own. Where it is this many times the usual, the type is so rare that other views could only
+# swap in cells of other types. Their weights fall to zero between these two ratios.
 RARE_FROM, RARE_AT = 1.15, 1.45
 # The usual distance counts as at least this share of the anchor's scale: nearer cells are of one type.
 MIN_USUAL, N_USUAL_CELLS = 0.25, 512

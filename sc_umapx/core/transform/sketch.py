@@ -20,7 +20,7 @@ from .search import Matrices
 
 N_TRAINING_CELLS = 32_768
 # One centre per this many cells of the sketch: a type that has its own is well represented without help.
-CELLS_PER_CENTRE, MIN_CENTRES, MAX_CENTRES = 100, 32, 256
+CELLS_PER_CENTRE, MIN_CENTRES, MAX_CENTRES = 100, 64, 256
 # k-means may drift to a few remote cells. A centre with less than this share of the usual number is dropped.
 MIN_CENTRE_SHARE = 0.5
 # Noise fills all dimensions and types mostly the leading ones, so distance is measured along this many
@@ -88,7 +88,7 @@ def _clumps(points: Floats, frame: Frame, centres: Floats, workers: Workers) -> 
     best = stable_order(_share(shift, spread))[::-1][:N_CANDIDATE_CLUMPS]
     apart, chosen = squared_distances(means[best], means[best]), [0]
     for at in range(1, len(best)):
-        if len(chosen) < N_CLUMPS and apart[at, chosen].min() > shift[best[at]]:
+        if len(chosen) < N_CLUMPS and (apart[at, chosen] > shift[best[at]]).all():
             chosen.append(at)
     return means[best[chosen]]
 
@@ -102,7 +102,7 @@ def _measures(points: Floats, frame: Frame, centres: Floats, axes: Array, clumps
 
 
 def _share(part: Floats, rest: Floats) -> Floats:
-    return part / (part + rest + np.float32(1e-30))
+    return np.divide(part, part + rest + np.float32(1e-30), dtype=np.float32)
 
 
 def tails(models: list[OutlierScore], views: Matrices, workers: Workers) -> Floats:
