@@ -159,6 +159,17 @@ def digest(points, metric=None, *, n_jobs=None, **arguments):
     return hashlib.sha256(repr([as_bytes(adata.obsp), as_bytes(adata.obsm["X_umap"])]).encode()).hexdigest()
 
 
+def grown_digest():
+    """Return a hash of every bit of a helix that starts at random and then grows, with and without pins."""
+    steps = np.arange(1200)
+    # A triangle wave, since the CPUs' sines may differ.
+    points = np.stack([np.abs(steps % 400 - 200), np.abs((steps + 100) % 400 - 200), steps / 2], axis=1)
+    start = embedded(points, init_pos=np.random.default_rng(0).random((1200, 2)))
+    start[800:] = np.nan
+    layouts = embedded(points, init_pos=start), embedded(points, init_pos=start, pin=steps < 800)
+    return hashlib.sha256(np.stack(layouts).tobytes()).hexdigest()
+
+
 def corrected_digest(points):
     """Return a hash of every bit of a shifted half of `points`, mapped onto the other."""
     reference, query = cells(points[::2], points[::2, 0] > 0), cells(points[1::2] + 1)

@@ -9,7 +9,17 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from helpers import N_APPROXIMATE, N_EXACT, blobs, both_searches, corrected_digest, digest, output_of, python
+from helpers import (
+    N_APPROXIMATE,
+    N_EXACT,
+    blobs,
+    both_searches,
+    corrected_digest,
+    digest,
+    grown_digest,
+    output_of,
+    python,
+)
 from llvmlite import binding
 
 import sc_umapx as ux
@@ -68,6 +78,7 @@ def elsewhere(tmp_path_factory):
         for points, (_, metric, start) in zip(np.load(sys.argv[1]).values(), {CASES}):
             print(helpers.digest(points, metric, init_pos=start))
         print(helpers.corrected_digest(points))
+        print(helpers.grown_digest())
     """
     # A file where each folder would go stops even root, whom permissions do not.
     package = shutil.copytree(
@@ -97,7 +108,7 @@ def elsewhere(tmp_path_factory):
 @pytest.fixture(scope="module")
 def here():
     layouts = [digest(blobs(n_cells, 21, apart=2)[0], metric, init_pos=start) for n_cells, metric, start in CASES]
-    return [*layouts, corrected_digest(blobs(CASES[-1][0], 21, apart=2)[0])]
+    return [*layouts, corrected_digest(blobs(CASES[-1][0], 21, apart=2)[0]), grown_digest()]
 
 
 @pytest.mark.skipif(not HAS_AVX2, reason="this CPU cannot run AVX2 code")
