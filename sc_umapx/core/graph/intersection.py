@@ -23,10 +23,10 @@ CANDIDATES_PER_NEIGHBOR, CANDIDATES_IF_FEW, FEW_CELLS = 2, 3, 30_000
 # Hubness correction: this share of a candidate's own radius is taken off its distance. Without it, the
 # cells with the least noise, and those of abundant types, would be every cell's neighbors.
 HUB_SHARE = 0.8
-# A cell's sparseness is the mean k-th distance in the anchor of itself and its nearer neighbors there. Noise
-# raises only a cell's own. Where it is this many times the usual, the type is so rare that other views could only
-# swap in cells of other types. Their weights fall to zero between these two ratios.
-RARE_FROM, RARE_AT = 1.15, 1.45
+# A cell's sparseness is the mean k-th distance in the anchor of itself and its nearer neighbors there, since noise
+# raises only its own. Where that is this many times the usual, and that of its densest joint neighbors, the other
+# views have swapped common cells in for a rare type's. Their weights fall to zero between these two ratios.
+RARE_FROM, RARE_AT = 1.1, 1.3
 # The usual distance counts as at least this share of the anchor's scale: nearer cells are of one type.
 MIN_USUAL, N_USUAL_CELLS = 0.25, 512
 BLOCK = 2048
@@ -124,7 +124,7 @@ class Intersection:
         del apart
         if not (self.protects_rare and len(spaces) > 1 and spaces[0].measure is None):
             return found
-        rare, nearest, shares = self._rare(spaces[0], rows, kth_distance, workers, is_own=is_own)
+        rare, nearest, shares = self._rare(spaces[0], rows, kth_distance, found.indices, workers, is_own=is_own)
         if len(rare):
             candidates = self._widened(candidates[rare], nearest)
             apart = self._measure(spaces, rows[rare], candidates, workers)[0]
@@ -197,11 +197,12 @@ class Intersection:
             _, self._radii[:, missing], self._kth_distances[missing] = measured
 
     def _rare(
-        self, anchor: Space, rows: Ints, kth_distance: Floats, workers: Workers, *, is_own: bool
+        self, anchor: Space, rows: Ints, kth_distance: Floats, joint: Ints, workers: Workers, *, is_own: bool
     ) -> tuple[Array, Ints, Floats]:
         """Return which of `rows` are of rare types, their neighbors in the anchor, and the other views' share.
 
         `kth_distance` is the k-th distance among the candidates, and so an upper bound on the true one.
+        `joint` holds the neighbors that all views chose.
         """
         none = rows[:0], rows[:0], kth_distance[:0]
         if not (kth_distance > RARE_FROM * MIN_USUAL).any():
@@ -212,7 +213,8 @@ class Intersection:
         if not len(maybe_rare := np.flatnonzero(kth_distance > RARE_FROM * usual)):
             return none
         nearest = self._query([anchor], rows[maybe_rare], count, workers).indices
-        ratios = self._sparseness(nearest, workers) / usual
+        densest = np.sort(self._kth_distances[joint[maybe_rare]], axis=1)[:, : 1 + self.k // 4].mean(axis=1)
+        ratios = self._sparseness(nearest, workers) / np.maximum(densest, usual)
         shares: Array = np.clip((RARE_AT - ratios) / (RARE_AT - RARE_FROM), 0, 1)
         nearest = without_self(nearest, rows[maybe_rare]) if is_own else nearest
         return maybe_rare[shares < 1], nearest[shares < 1], shares[shares < 1, None]
