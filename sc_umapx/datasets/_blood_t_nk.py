@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ._fcs import read_events, stack_samples
+from ._fcs import stack_samples
+from ._fcs_file import read_events
 from ._files import fetch
 
 # Each antibody's channel, and its usual name.
