@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from .._matrices import as_matrix
-from .._runtime import check_memory
+from .._runtime import check_memory, warn
 from ..core.arrays import Matrix
 from .modalities import is_mudata, part_of
 from .slots import Name, Slot, layer_slot
 
 PROTEIN_NAMES = ("prot", "protein", "proteins", "adt", "cite", "antibody capture")
 ANTIBODY = "Antibody Capture"
+PROTEIN_KEY = "X_protein"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,25 @@ def find_counts(data: Any, use: Name | None, layer: Name | None) -> Counts:
     is_whole = bool(is_antibody.all()) and not part.isbacked
     matrix = matrix if is_antibody.all() else matrix[:, np.flatnonzero(is_antibody)]
     return Counts(matrix, slot, modality, part.obs_names, part.var_names[is_antibody], is_whole)
+
+
+def as_column(name: str) -> str:
+    """Return an antibody's name as a column that can be saved. h5ad and zarr take a slash for a folder."""
+    return name.replace("/", "_")
+
+
+def savable_names(names: pd.Index) -> pd.Index:
+    """Return the antibodies' names as columns, and say which had to change."""
+    changed = {name: as_column(name) for name in names if isinstance(name, str) and "/" in name}
+    columns = names.map(lambda name: changed.get(name, name)) if changed else names
+    if columns.nunique() < names.nunique():
+        raise ValueError(
+            f"A column's name cannot be saved with a slash, and without it {list(changed)} would be confused "
+            "with other antibodies. Rename them."
+        )
+    if changed:
+        warn(f"A column's name cannot be saved with a slash, so these antibodies are renamed: {changed}.")
+    return columns
 
 
 def _protein_modality(data: Any) -> str | None:

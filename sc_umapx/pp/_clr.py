@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._adata.changes import Changes, check_writable
-from .._adata.proteins import find_counts
+from .._adata.proteins import PROTEIN_KEY, find_counts, savable_names
 from .._adata.slots import Data, Name, result_key
 from .._runtime import warn
 from .._spelling import public
@@ -48,7 +48,8 @@ def clr(
     `X`
         If the counts were all of `X` or of a layer, and there is no `out`. Sparse counts stay sparse.
     `obsm["X_protein"]`, or `out`
-        Otherwise. It is a data frame with the proteins' names where these are known.
+        Otherwise. It is a data frame with the proteins' names where these are known. A slash, which
+        could not be saved, becomes an underscore: `CD11a/CD18` is `CD11a_CD18`.
     """
     check_writable(adata)
     key = None if out is None or isinstance(out, bool) else result_key(adata, out, "obsm")
@@ -68,8 +69,8 @@ def clr(
         changes.within(counts.modality)["X", ""] = sparse.csr_matrix(result) if is_sparse else result
     else:
         if counts.names is not None:
-            result = pd.DataFrame(result, counts.cells, counts.names)
-        changes.within(counts.modality)["obsm", key or "X_protein"] = result
+            result = pd.DataFrame(result, counts.cells, savable_names(counts.names))
+        changes.within(counts.modality)["obsm", key or PROTEIN_KEY] = result
     changes.commit(adata)
     return None
 

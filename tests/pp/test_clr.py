@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from helpers import as_bytes
 from scipy import sparse
 
@@ -74,3 +74,15 @@ def test_a_10x_file_reaches_a_joint_embedding(real_data):
     ux.tl.umap(mdata)
     assert [name.split(":")[0] for name in mdata.uns["neighbors"]["sc_umapx"]["views"]["name"]] == ["rna", "prot"]
     assert np.isfinite(mdata.obsm["X_umap"]).all()
+
+
+def test_antibodies_with_a_slash_can_be_saved(tmp_path):
+    var = pd.DataFrame({"feature_types": ["Gene Expression", *["Antibody Capture"] * 2]}, ["g", "CD11a/CD18", "b"])
+    adata = AnnData(COUNTS[:, :3], var=var)
+    with pytest.warns(UserWarning, match="'CD11a/CD18': 'CD11a_CD18'"):
+        ux.pp.clr(adata)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    assert list(read_h5ad(tmp_path / "cells.h5ad").obsm["X_protein"]) == ["CD11a_CD18", "b"]
+    adata.var_names = ["g", "CD11a/CD18", "CD11a_CD18"]
+    with pytest.raises(ValueError, match="would be confused"):
+        ux.pp.clr(adata)
