@@ -67,7 +67,7 @@ def steps(n_cells, seed, folder):
         yield f"metrics.{name}", partial(getattr(ux.metrics, name), adata)
     yield "metrics.compare", partial(ux.metrics.compare, adata, ["umap", "dense"])
     yield "pl.compare", partial(drawn, ux.pl.compare, adata, ["umap", "dense"])
-    for name in ("parameter_grid", "shepard", "reliability"):
+    for name in ("umap", "parameter_grid", "shepard", "reliability"):
         yield f"pl.{name}", partial(drawn, getattr(ux.pl, name), adata)
     for name in ("views", "view_agreement"):
         yield f"pl.{name}", partial(drawn, getattr(ux.pl, name), adata, basis="joint", use=joint)

@@ -29,7 +29,7 @@ SHARED_TEXT = {
 show
     Show the figure, or return the axes. By default as `scanpy.settings.autoshow` says.
 **kwargs
-    Passed to :func:`scanpy.pl.embedding`.
+    The look of the cells, under scanpy's names, such as `size`, `palette` and `vmax`; see :doc:`/plotting`.
 
 Returns
 -------

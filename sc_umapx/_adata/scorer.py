@@ -29,6 +29,7 @@ type UseArgument = Name | Sequence[Name] | None
 type MetricArgument = str | Callable[..., float] | None
 
 BASELINE = "PCA (2-D)"
+JOINED = "the views "
 MIN_SCORED_CELLS = 3
 # Cells that are compared with all others in a large set; trustworthiness is then good to about 0.002.
 N_SCORED_CELLS = 2048
@@ -87,7 +88,19 @@ def as_one_view(views: Views, workers: Workers) -> View:
         warn(f"Some cells lack {partial}, so the scores are those against the other views.")
     if joined.kind == "distances" and (sparse.issparse(joined.values) or np.isinf(joined.values).any()):
         raise ValueError(f"`{joined.name}` lacks the distances of most pairs. Name coordinates with `use`.")
+    if len(views.views) > 1:
+        weighed = zip(views.views, views.weights, strict=True)
+        parts = [(view, weight) for view, weight in weighed if weight > 0 and view.kind != "labels"]
+        names = [f"{space_of(view)} at weight {weight:.2f}" for view, weight in parts if view.present.all()]
+        return replace(joined, name=JOINED + " and ".join(names))
     return joined
+
+
+def space_of(view: View) -> str:
+    """Say what a view from `as_one_view` is, for the reader of a score."""
+    if view.kind == "distances" or view.name.startswith(JOINED):
+        return view.name.removeprefix(JOINED)
+    return f"{view.name} ({view.values.shape[1]} columns, {view.metric.name})"
 
 
 def distances_in(view: View, workers: Workers) -> Distances:

@@ -13,6 +13,7 @@ from .._adata.scorer import (
     read_groups,
     read_scored,
     read_source,
+    space_of,
 )
 from .._adata.slots import Data, Name
 from .._adata.sources import Use
@@ -119,7 +120,8 @@ def compare(
     -------
     A row for each embedding, named as in `bases`, and a column for each score of :func:`quality` but
     the cross-entropy, which does not compare between methods. `attrs["standard_error"]` maps each score
-    to its errors by row.
+    to its errors by row. The name of the columns, and `attrs["space"]`, say what all were scored against:
+    an embedding made from that space has an advantage.
     """
     with working(n_jobs) as workers:
         embeddings, view = read_compared(adata, bases, use, metric, workers, baseline=baseline)
@@ -127,7 +129,8 @@ def compare(
         scorer = Scorer.of(view, n_neighbors, n_samples, resolve_seed(rng), workers)
         rows = [scorer.scores(embedding, *groups) for embedding in embeddings.values()]
     names = pd.Index(list(embeddings), name="basis")
-    table = pd.DataFrame(rows, names, dtype=float)
+    table = pd.DataFrame(rows, names, dtype=float).rename_axis(columns=f"against {space_of(view)}")
+    table.attrs["space"] = space_of(view)
     errors = pd.DataFrame([{name: score.standard_error for name, score in row.items()} for row in rows], names)
     table.attrs["standard_error"] = errors.to_dict()
     return table

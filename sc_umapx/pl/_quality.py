@@ -1,11 +1,9 @@
 """Plots of how far an embedding can be trusted."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._adata.maps import Embedding, is_replaced
 from .._adata.scorer import (
@@ -18,87 +16,20 @@ from .._adata.scorer import (
     read_compared,
     read_scored,
     read_source,
+    space_of,
 )
 from .._adata.slots import Data, Name
-from .._adata.sources import check_refit
-from .._adata.starts import read_start
-from .._options import fitting_neighbors, layout_options
-from .._runtime import Seed, real_numbers, resolve_seed, whole_number, working
+from .._runtime import Seed, resolve_seed, whole_number, working
 from .._spelling import public
 from ..core.backend.workers import Workers
-from ..core.model import NeighborGraph, embed
 from ..core.scores.distant import Triplets
-from ._common import Axes, color_values, draw, finish, names_of, panels
+from ._draw import draw, side_by_side
+from ._figure import Axes, finish, panels
+from ._values import color_values, names_of
 
 N_SHEPARD_BINS, N_MEDIAN_BINS = 70, 25
 # Most cells score near 1, so the colours span the best 99% by default, and at least this range.
 LOWEST_SHARE, MIN_RANGE = 0.01, 0.1
-
-
-@public("use_rep", "neighbors_key", "random_state")
-def parameter_grid(
-    adata: Data,
-    n_neighbors: int | Sequence[int] = (5, 15, 50),
-    min_dist: float | Sequence[float] = (0.05, 0.5, 1.0),
-    *,
-    color: Name | None = None,
-    use: UseArgument = None,
-    metric: MetricArgument = None,
-    umap_kwargs: dict[str, Any] | None = None,
-    rng: Seed = None,
-    n_jobs: int | None = None,
-    ax: Sequence[Axes] | None = None,
-    show: bool | None = None,
-    **kwargs: Any,
-) -> Axes | list[Axes] | None:
-    """Draw a UMAP for each pair of settings, from one search for the largest `n_neighbors`.
-
-    What looks the same in every panel is in the data, not in the settings. Nothing is stored.
-
-    Parameters
-    ----------
-    adata
-        The cells, as AnnData or MuData.
-    n_neighbors, min_dist
-        The settings of the rows, and of the columns.
-    color
-        A column of `obs`, or a variable.
-    use, metric
-        The views and their distance, or a graph whose views and other parameters are taken. By default the
-        stored graph's, or the default views. A graph that is more than a search, such as BBKNN's, is refused.
-    umap_kwargs
-        Further arguments of the layout in :func:`~sc_umapx.tl.umap`, for every panel.
-    rng, n_jobs
-        As in :func:`~sc_umapx.tl.umap`.
-    {axes}
-    """
-    sizes = [whole_number("n_neighbors", size, 2) for size in np.ravel(n_neighbors).tolist()]
-    gaps = [real_numbers(min_dist=gap)["min_dist"] for gap in np.ravel(min_dist).tolist()]
-    if not (sizes and gaps):
-        raise ValueError("`n_neighbors` and `min_dist` each need at least one value.")
-    arguments = dict(umap_kwargs or {})
-    if arguments.keys() & {"a", "b", "min_dist"}:
-        raise ValueError("`umap_kwargs` cannot hold `a`, `b` or `min_dist`, which the columns vary.")
-    seed, init_pos = (
-        resolve_seed(arguments.pop("rng", arguments.pop("random_state", rng))),
-        arguments.pop("init_pos", None),
-    )
-    columns = {gap: layout_options(min_dist=gap, **arguments) for gap in gaps}
-    values, pictures = _values(adata, color, kwargs), []
-    with working(n_jobs) as workers:
-        views, record = read_source(adata, None, use, metric, workers)
-        check_refit(record)
-        start = read_start(adata, init_pos, columns[gaps[0]], seed, workers)
-        sizes = [fitting_neighbors(size, adata.n_obs) for size in sizes]
-        widest = replace(views, options=replace(views.options, n_neighbors=max(sizes))).neighbors(workers)
-        for size in sizes:
-            graph = NeighborGraph.of(
-                widest.first(size - 1), views.options.calibration, views.coordinates(workers), workers
-            )
-            for gap in gaps:
-                positions = embed(graph, columns[gap], seed, workers, start).positions
-                pictures.append((Embedding("umap", positions), f"n_neighbors={size}, min_dist={gap:g}"))
-    return finish(_side_by_side(adata, pictures, values, len(gaps), ax, kwargs), show)
 
 
 @public("use_rep", "neighbors_key", "random_state")
@@ -138,7 +69,7 @@ def compare(
     {axes}
     """
     names = [scores] if isinstance(scores, str) else list(scores)
-    values, captions = _values(adata, color, kwargs), []
+    values, captions = None if color is None else color_values(adata, color, **kwargs), []
     with working(n_jobs) as workers:
         embeddings, view = read_compared(adata, bases, use, metric, workers, baseline=baseline)
         scorer = Scorer.of(view, n_neighbors, n_samples, resolve_seed(rng), workers)
@@ -147,10 +78,12 @@ def compare(
             if unknown := [name for name in names if name not in found]:
                 raise ValueError(f"`scores` must be among {list(found)}, not {unknown}.")
             captions.append("\n".join(f"{name.replace('_', ' ')} {found[name]:.3f}" for name in names))
-    axes = _side_by_side(adata, [(each, name) for name, each in embeddings.items()], values, ncols, ax, kwargs)
+    axes = side_by_side(adata, [(each, name) for name, each in embeddings.items()], values, ncols, ax, kwargs)
     for panel, caption in zip(axes, captions, strict=True):
         # Not an axis label, which `frameon=False` would hide.
         panel.text(1, -0.02, caption, transform=panel.transAxes, ha="right", va="top", fontsize="small")
+    if ax is None:
+        axes[0].figure.supxlabel(f"scored against {space_of(view)}", fontsize="small", parse_math=False)
     return finish(axes, show)
 
 
@@ -246,7 +179,7 @@ def reliability(
     show
         Show the figure, or return the axes.
     **kwargs
-        Passed to :func:`scanpy.pl.embedding`. `vmin` and `vmax` are those of the scores; by default the
+        The look of the cells; see :doc:`/plotting`. `vmin` and `vmax` are those of the scores; by default the
         colours span all but the worst 1% of the cells.
 
     Returns
@@ -278,26 +211,3 @@ def reliability(
     for panel, values in zip(axes[len(scores) :], others, strict=True):
         draw(adata, positions, panel, color=values, basis=embedding.name, **kwargs)
     return finish(axes, show)
-
-
-def _values(adata: Data, color: Name | None, kwargs: dict[str, Any]) -> pd.Series | None:
-    return None if color is None else color_values(adata, color, **kwargs)
-
-
-def _side_by_side(
-    adata: Data,
-    pictures: list[tuple[Embedding, str]],
-    values: pd.Series | None,
-    ncols: int,
-    ax: Sequence[Axes] | None,
-    kwargs: dict[str, Any],
-) -> list[Axes]:
-    """Draw titled embeddings with one legend, at the end of the first row."""
-    axes = panels(len(pictures), ncols=ncols, ax=ax)
-    no_legend = {"colorbar_loc": None} | ({} if kwargs.get("legend_loc") == "on data" else {"legend_loc": "none"})
-    for number, (panel, (embedding, title)) in enumerate(zip(axes, pictures, strict=True)):
-        style = {"title": title} | kwargs | ({} if number == min(ncols, len(axes)) - 1 else no_legend)
-        draw(adata, embedding.positions, panel, color=values, basis=embedding.name, **style)
-        panel.set(xlabel="", ylabel="")
-        panel.title.set_fontsize("medium")
-    return axes

@@ -4,11 +4,9 @@ from typing import Any
 from .._adata.maps import Embedding
 from .._adata.slots import Data, Name
 from .._spelling import public
-from ._common import Axes, draw, finish, names_of, panels
-
-REFERENCE_COLOR, QUERY_COLOR = "0.85", "#1f4e79"
-# Scanpy's dots share this area; ours stop growing, so that a few cells do not hide the map.
-TOTAL_AREA, MAX_DOT = 120_000, 40
+from ._draw import PLAIN_COLOR, draw
+from ._figure import Axes, finish, panels
+from ._values import names_of
 
 
 @public()
@@ -49,12 +47,9 @@ def query(
         )
     colors: Sequence[Name | None] = names_of(color) or [None]
     axes = panels(len(colors), ncols=ncols, ax=ax)
-    size = min(TOTAL_AREA / (len(fixed) + len(mapped)), MAX_DOT)
     for panel, name in zip(axes, colors, strict=True):
-        panel.scatter(*fixed[:, :2].T, s=size, c=REFERENCE_COLOR, marker=".", linewidths=0, rasterized=True)
-        # However large the reference, a small query stays visible.
-        style: dict[str, Any] = {"size": max(size, min(TOTAL_AREA / max(1, len(mapped)), MAX_DOT) / 3)}
+        style: dict[str, Any] = {"sort_order": True}  # the most novel cells on top
         if name is None:
-            style |= {"na_color": QUERY_COLOR, "title": "query on reference"}
-        draw(query, mapped[:, :2], panel, color=name, basis=embedding.name, **style | kwargs)
+            style |= {"na_color": PLAIN_COLOR, "title": "query on reference"}
+        draw(query, mapped, panel, color=name, background=fixed, basis=embedding.name, **style | kwargs)
     return finish(axes, show)

@@ -10,7 +10,9 @@ from .._adata.slots import Name
 from .._spelling import public
 from ..core.arrays import Array
 from ..core.layout.geometry import TURN
-from ._common import Axes, color_values, draw, finish, names_of, panels
+from ._draw import draw
+from ._figure import Axes, finish, panels
+from ._values import color_values, names_of
 
 Color = str | Sequence[str] | None
 Projection = Literal["2d", "3d"]
@@ -146,7 +148,7 @@ def poincare(
 def _read(adata: Any, basis: Name, space: str, widths: tuple[int, ...]) -> Array:
     key = (embedding := Embedding.read(adata, basis)).key
     if (found := embedding.geometry.name) != space:
-        other = "sc.pl.embedding" if found == "euclidean" else f"pl.{found}"
+        other = "pl.umap" if found == "euclidean" else f"pl.{found}"
         raise ValueError(
             f"`obsm[{key!r}]` was not laid out with `output_metric={space!r}`. "
             f"Draw it with `{other}`, or run `tl.umap(adata, output_metric={space!r})`."

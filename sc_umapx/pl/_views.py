@@ -22,7 +22,10 @@ from ..core.backend.workers import Workers
 from ..core.linalg import best_rotation
 from ..core.model import NeighborGraph, build_graph, embed
 from ..core.views import GraphOptions, Views
-from ._common import Axes, color_values, draw, finish, panels
+from ._draw import draw
+from ._figure import Axes, finish, panels
+from ._style import without_legend
+from ._values import color_values
 
 
 @public("neighbors_key", "random_state")
@@ -74,9 +77,7 @@ def views(
     pictures.append((f"joint ({record.options.combine})", np.ones(adata.n_obs, bool), joint))
     axes = panels(len(pictures), ncols=ncols, ax=ax)
     for (title, present, positions), panel in zip(pictures, axes, strict=True):
-        # One legend in the margin serves all panels.
-        is_repeated = panel is not axes[-1] and kwargs.get("legend_loc", "right margin") == "right margin"
-        options = {"title": title} | kwargs | ({"legend_loc": "none"} if is_repeated else {})
+        options = {"title": title} | (kwargs if panel is axes[-1] else without_legend(kwargs))
         draw(adata, positions, panel, color=values, cells=present, basis=embedding.name, **options)
     return finish(axes, show)
 

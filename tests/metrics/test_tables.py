@@ -87,3 +87,14 @@ def test_compare_scores_all_alike_beside_a_two_dimensional_pca(adata):
     )
     np.testing.assert_allclose(table.loc["PCA (2-D)"], table.loc["flat"], atol=1e-3)
     np.testing.assert_allclose(table.loc["pca"], 1)
+
+
+def test_compare_names_the_space_that_it_scores_against(adata):
+    width, adata.obsm["other"] = adata.obsm["X_pca"].shape[1], adata.obsm["X_pca"][:, :3]
+    assert f"against obsm['X_pca'] ({width} columns, euclidean)" in ux.metrics.compare(adata, "umap").to_string()
+    table = ux.metrics.compare(adata, "umap", use="other", metric="cosine")
+    assert table.attrs["space"] == "obsm['other'] (3 columns, cosine)"
+    ux.pp.neighbors(adata, use=["X_pca", "other"], weights=[1, 0.5])
+    ux.tl.umap(adata)
+    space = ux.metrics.compare(adata, "umap").attrs["space"]
+    assert space.endswith("at weight 1.00 and obsm['other'] (3 columns, euclidean) at weight 0.50")

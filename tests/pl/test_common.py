@@ -7,7 +7,9 @@ from matplotlib.colors import to_hex
 from mudata import MuData
 
 from sc_umapx._adata.maps import Embedding
-from sc_umapx.pl._common import color_values, draw, finish, panels
+from sc_umapx.pl._draw import draw
+from sc_umapx.pl._figure import finish, panels
+from sc_umapx.pl._values import color_values
 
 LABELS = ["$\\broken{$", "_hidden", "plain"]
 
@@ -43,7 +45,7 @@ def test_some_cells_keep_the_stored_colours_of_their_categories(adata):
     adata.obs["kind"] = pd.Categorical(LABELS * 10, LABELS)
     adata.uns["kind_colors"] = ["#ff0000", "#00ff00", "#0000ff"]
     (ax,) = panels(1)
-    draw(adata, adata.obsm["X_umap"], ax, color="kind", cells=np.arange(2, 30, 3))
+    draw(adata, adata.obsm["X_umap"], ax, color="kind", cells=np.arange(2, 30, 3), sort_order=False)
     np.testing.assert_allclose(ax.collections[0].get_offsets(), adata.obsm["X_umap"][2::3])
     assert {to_hex(colour) for colour in ax.collections[0].get_facecolors()} == {"#0000ff"}
 

@@ -28,7 +28,7 @@ def test_the_grid_searches_once_and_shows_what_each_setting_gives(adata, monkeyp
     monkeypatch.setattr(
         InvertedFile, "build", lambda *args, **kwargs: searches.append(1) or build(*args, **kwargs)
     )
-    axes = ux.pl.parameter_grid(adata, [8, 20], [0.1, 0.9], color="cell_type", show=False)
+    axes = ux.pl.parameter_grid(adata, [8, 20], [0.1, 0.9], color="cell_type", sort_order=False, show=False)
     assert len(searches) == 1
     assert [ax.get_legend() is not None for ax in axes] == [False, True, False, False]
     assert axes[1].get_title() == "n_neighbors=8, min_dist=0.9"
@@ -37,7 +37,7 @@ def test_the_grid_searches_once_and_shows_what_each_setting_gives(adata, monkeyp
 
 
 def test_embeddings_stand_side_by_side_with_their_scores(adata):
-    axes = ux.pl.compare(adata, ["umap"], color="cell_type", scores=["continuity"], show=False)
+    axes = ux.pl.compare(adata, ["umap"], color="cell_type", scores=["continuity"], sort_order=False, show=False)
     axes[0].figure.canvas.draw()
     expected = ux.metrics.compare(adata, ["umap"])["continuity"]
     assert [ax.get_title() for ax in axes] == expected.index.tolist()

@@ -73,7 +73,7 @@ def test_solid_views_are_three_dimensional(adata, space):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"basis": "umap"}, ValueError, "not laid out with `output_metric='sphere'`.*sc.pl.embedding"),
+        ({"basis": "umap"}, ValueError, "not laid out with `output_metric='sphere'`.*pl.umap"),
         ({"basis": "torus"}, ValueError, "Draw it with `pl.torus`"),
         ({"basis": "globe"}, KeyError, "set `basis` to one of"),
         ({"color": "celltype"}, KeyError, "cell_type"),

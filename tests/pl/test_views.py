@@ -24,7 +24,7 @@ def points(ax):
 
 def test_each_view_is_drawn_on_its_own_cells_beside_the_joint_embedding(adata):
     before = as_bytes(adata)
-    rna, protein, joint = ux.pl.views(adata, "cell_type", show=False)
+    rna, protein, joint = ux.pl.views(adata, "cell_type", sort_order=False, show=False)
     joint.figure.canvas.draw()
     assert as_bytes(adata) == before
     assert (rna.get_title(), joint.get_title()) == ("X_pca (weight 1.00)", "joint (intersection)")

@@ -1,0 +1,58 @@
+"""Time `pl.umap` beside scanpy's plot, from the call to a saved file of the same size.
+
+python benchmarks/plot.py [--cells 422000 1000000]
+"""
+
+import argparse
+from functools import partial
+from io import BytesIO
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import scanpy as sc
+from common import as_adata, fresh_seed, in_turns, simulate
+
+import sc_umapx as ux
+
+DPI, PANEL_INCHES = 300, 3.5
+CASES = [
+    (["cell_type"], "png"),
+    (["marker"], "png"),
+    (["cell_type", "marker"], "png"),
+    (["cell_type", "marker"], "pdf"),
+]
+
+
+def ours(adata, colors, suffix):
+    ux.pl.umap(adata, colors, width=PANEL_INCHES * len(colors), show=False)
+    save(suffix)
+
+
+def scanpys(adata, colors, suffix):
+    sc.pl.legacy.embedding(adata, "umap", color=colors, show=False)
+    plt.gcf().set_size_inches(PANEL_INCHES * len(colors), PANEL_INCHES)
+    save(suffix)
+
+
+def save(suffix):
+    plt.savefig(BytesIO(), format=suffix, dpi=DPI)
+    plt.close("all")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--cells", type=int, nargs="+", default=[422_000, 1_000_000])
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--seed", type=int)
+    arguments = parser.parse_args()
+    seed = fresh_seed(arguments.seed)
+    plt.switch_backend("agg")
+    for n_cells in arguments.cells:
+        points, types = simulate(n_cells, seed)
+        adata = as_adata(points)
+        adata.obs["cell_type"], adata.obs["marker"] = pd.Categorical(types.astype(str)), points[:, 0]
+        ux.tl.umap(adata)
+        for colors, suffix in CASES:
+            calls = [partial(plot, adata, colors, suffix) for plot in (ours, scanpys)]
+            own, theirs = in_turns(calls, arguments.repeats)
+            print(f"{n_cells:,} cells, {colors}, {suffix}: {own:.2f} s, scanpy {theirs:.2f} s", flush=True)
