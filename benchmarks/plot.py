@@ -35,7 +35,7 @@ def scanpys(adata, colors, suffix):
 
 
 def save(suffix):
-    plt.savefig(BytesIO(), format=suffix, dpi=DPI)
+    plt.gcf().savefig(BytesIO(), format=suffix, dpi=DPI)  # `plt.savefig` would draw it once more
     plt.close("all")
 
 

@@ -91,13 +91,13 @@ def as_one_view(views: Views, workers: Workers) -> View:
     if len(views.views) > 1:
         weighed = zip(views.views, views.weights, strict=True)
         parts = [(view, weight) for view, weight in weighed if weight > 0 and view.kind != "labels"]
-        names = [f"{space_of(view)} at weight {weight:.2f}" for view, weight in parts if view.present.all()]
-        return replace(joined, name=JOINED + " and ".join(names))
+        names = [f"{view.name} ({weight:.2f})" for view, weight in parts if view.present.all()]
+        return replace(joined, name=JOINED + " + ".join(names))
     return joined
 
 
 def space_of(view: View) -> str:
-    """Say what a view from `as_one_view` is, for the reader of a score."""
+    """Say what a view from `as_one_view` is, for the reader of a score. Several are named with their weights."""
     if view.kind == "distances" or view.name.startswith(JOINED):
         return view.name.removeprefix(JOINED)
     return f"{view.name} ({view.values.shape[1]} columns, {view.metric.name})"

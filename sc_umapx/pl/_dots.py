@@ -8,6 +8,7 @@ from matplotlib.artist import allow_rasterization
 from matplotlib.collections import PathCollection
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D, IdentityTransform
+from mpl_toolkits.mplot3d.art3d import Path3DCollection
 
 # Fewer dots are drawn one by one.
 MIN_STAMPED = 10_000
@@ -15,21 +16,21 @@ MIN_STAMPED = 10_000
 MAX_LAYERS, MAX_CALLS = 64, 4096
 
 
-class Dots(PathCollection):  # type: ignore[misc]
+class Dots(PathCollection):
     """matplotlib outlines and fills each dot of a scatter plot anew. Its markers are filled once, and stamped."""
 
     @allow_rasterization  # type: ignore[untyped-decorator]
     def draw(self, renderer: Any) -> None:
         """Stamp the dots, if they are many and differ only in colour."""
-        n_dots = len(self.get_offsets())
+        n_dots = len(offsets := np.asarray(self.get_offsets()))
         if n_dots < MIN_STAMPED or len(self.get_sizes()) > 1 or len(self.get_edgecolor()):
             return super().draw(renderer)
         if not self.get_visible():
             return None
         self.update_scalarmappable()
-        colors = np.ascontiguousarray(self.get_facecolor() * 255 + 0.5, np.uint8)
+        colors = np.ascontiguousarray(np.asarray(self.get_facecolor()) * 255 + 0.5, np.uint8)
         colors = np.broadcast_to(colors.view(np.uint32)[:, 0], n_dots)
-        places = self.get_offset_transform().transform(np.asarray(self.get_offsets()))
+        places = self.get_offset_transform().transform(offsets)
         context = renderer.new_gc()
         context.set_linewidth(0)
         context.set_snap(False)
@@ -47,3 +48,12 @@ class Dots(PathCollection):  # type: ignore[misc]
         context.restore()
         self.stale = False
         return None
+
+
+class SolidDots(Path3DCollection):  # type: ignore[misc]
+    """Dots in three dimensions that, unlike matplotlib's own, can be saved as an image."""
+
+    @allow_rasterization  # type: ignore[untyped-decorator]
+    def draw(self, renderer: Any) -> None:
+        """Draw the dots one by one, the farthest first."""
+        super().draw(renderer)

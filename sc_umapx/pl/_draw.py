@@ -87,7 +87,9 @@ def side_by_side(
     """Draw titled embeddings with one legend, at the end of the first row."""
     axes = panels(len(pictures), ncols=ncols, ax=ax)
     for number, (panel, (embedding, title)) in enumerate(zip(axes, pictures, strict=True)):
-        style = {"title": title} | (kwargs if number == min(ncols, len(axes)) - 1 else without_legend(kwargs))
+        style: dict[str, Any] = {"title": title} | (
+            kwargs if number == min(ncols, len(axes)) - 1 else without_legend(kwargs)
+        )
         draw(adata, embedding.positions, panel, color=values, basis=embedding.name, **style)
         panel.set(xlabel="", ylabel="")
         panel.title.set_fontsize("medium")
@@ -103,14 +105,13 @@ def _scatter(ax: Axes, positions: Array, size: Any, style: Style, properties: di
     """Add dots, which a PDF or SVG file holds as one image."""
     from matplotlib.markers import MarkerStyle
     from matplotlib.transforms import IdentityTransform
-    from mpl_toolkits.mplot3d.art3d import Path3DCollection
 
-    from ._dots import Dots
+    from ._dots import Dots, SolidDots
 
     marker, is_solid = MarkerStyle(style.marker), positions.shape[1] == 3
     shape = [marker.get_path().transformed(marker.get_transform())]
     places = {"offsets": positions[:, :2], "offset_transform": ax.transData, "sizes": np.atleast_1d(size)}
-    dots = Path3DCollection(shape, zs=positions[:, 2], **places) if is_solid else Dots(shape, **places)
+    dots = SolidDots(shape, zs=positions[:, 2], **places) if is_solid else Dots(shape, **places)
     dots.set(transform=IdentityTransform(), rasterized=True, in_layout=False)
     dots.set(edgecolor="none" if marker.is_filled() else "face")
     dots.set(**properties)

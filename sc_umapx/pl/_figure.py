@@ -24,7 +24,10 @@ def panels(
     size: tuple[float, float] | None = None,
     **subplot_kw: Any,
 ) -> list[Axes]:
-    """Return the user's axes, or those of a new figure whose panels each have `size`, or else scanpy's."""
+    """Return the user's axes, or those of a new figure whose panels each have scanpy's size.
+
+    With `size`, a first guess at a panel's, the figure is left for `fit_figure` to arrange.
+    """
     import matplotlib.pyplot as plt
 
     if ax is not None:
@@ -36,7 +39,7 @@ def panels(
         return axes
     ncols = min(whole_number("ncols", ncols, 1), n_panels)
     nrows, (width, height) = -(-n_panels // ncols), size or plt.rcParams["figure.figsize"]
-    figure = plt.figure(figsize=(ncols * width, nrows * height), layout="constrained")
+    figure = plt.figure(figsize=(ncols * width, nrows * height), layout="none" if size else "constrained")
     figure.set_gid(OWN_FIGURE)
     return [figure.add_subplot(nrows, ncols, panel + 1, **subplot_kw) for panel in range(n_panels)]
 
@@ -79,7 +82,7 @@ def fit_figure(axes: Sequence[Axes], ncols: int, side: float, shape: float, widt
     A panel is `side` inches wide, unless the figure must be `width`, and `shape` times as high.
     """
     figure, nrows = axes[0].figure, -(-len(axes) // ncols)
-    figure.set(layout_engine="none", gid=None)
+    figure.set_gid(None)
     # How far titles and legends reach beyond each panel: left and below, then right and above.
     reach = np.zeros((nrows * ncols, 2, 2))
     for _ in range(2):  # what overhangs a panel depends a little on the panel's size
@@ -119,7 +122,7 @@ def add_letter(ax: Axes, letter: str, fontsize: float) -> None:
 
 def name_row(ax: Axes, name: str, fontsize: float) -> None:
     """Write the name of a row of panels along the left side of its first."""
-    place = {"xycoords": "axes fraction", "xytext": (-fontsize, 0), "textcoords": "offset points"}
+    place = {"xycoords": "axes fraction", "xytext": (-1.2 * fontsize, 0), "textcoords": "offset points"}
     ax.annotate(name, (0, 0.5), ha="right", va="center", rotation=90, fontsize=fontsize, **place)
 
 

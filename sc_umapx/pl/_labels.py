@@ -57,10 +57,11 @@ class Crowding:
         return np.abs(self.summed[x1, y1] - self.summed[x0, y1] - self.summed[x1, y0] + self.summed[x0, y0])
 
 
-class Labels(Artist):  # type: ignore[misc]
+class Labels(Artist):
     """Moves the labels apart whenever the figure is drawn, since only then is the panel's size known."""
 
     zorder = -10  # before the labels themselves
+    axes: Any
 
     def __init__(self, ax: Any, positions: Array, codes: Array, names: list[str], style: Style) -> None:
         super().__init__()
@@ -69,7 +70,11 @@ class Labels(Artist):  # type: ignore[misc]
         self.crowding, self.turns = Crowding.of(positions, codes, groups), np.argsort(-sizes[groups])
         line = {"arrowstyle": "-", "linewidth": 0.4, "color": "black", "shrinkA": 0, "shrinkB": 0}
         halo = [withStroke(linewidth=style.legend_fontoutline, foreground="white", alpha=0.85)]
-        font = {"fontsize": style.small_font, "fontweight": style.legend_fontweight, "parse_math": False}
+        font: dict[str, Any] = {
+            "fontsize": style.small_font,
+            "fontweight": style.legend_fontweight,
+            "parse_math": False,
+        }
         font |= {"ha": "center", "va": "center", "in_layout": False}
         self.labels = [
             ax.annotate(
@@ -88,7 +93,7 @@ class Labels(Artist):  # type: ignore[misc]
         """Give each label, the largest group's first, the cheapest place that the others leave."""
         anchors, point = self.axes.transData.transform(self.crowding.anchors), renderer.points_to_pixels(1)
         heights = [label.get_fontsize() * point for label in self.labels]
-        halves = np.array([Text.get_window_extent(label, renderer).size / 2 for label in self.labels])
+        halves = np.array([Text.get_window_extent(label, renderer).size for label in self.labels]) / 2
         halves += PADDING * np.array(heights)[:, None]
         moves = SPIRAL * max(self.axes.bbox.size)
         costs = [
@@ -118,7 +123,7 @@ class Labels(Artist):  # type: ignore[misc]
         )
 
 
-class Halo(Artist):  # type: ignore[misc]
+class Halo(Artist):
     """A label's outline, at a place on the screen. It is not among the axes' texts."""
 
     zorder = 4

@@ -13,9 +13,9 @@ ROW_HEIGHT, MIN_ROWS = 1.3, 12
 # A colour bar's corner and size, in those of its panel.
 BARS = {
     "right": (1.01, 0.3, 0.03, 0.4),
-    "left": (-0.04, 0.3, 0.03, 0.4),
-    "top": (0.6, 0.97, 0.35, 0.03),
-    "bottom": (0.3, -0.04, 0.4, 0.03),
+    "left": (-0.04, 0.65, 0.03, 0.35),
+    "top": (0.7, 1.01, 0.3, 0.03),
+    "bottom": (0.65, -0.04, 0.35, 0.03),
 }
 
 
@@ -31,7 +31,7 @@ def add_legend(ax: Axes, groups: Groups, style: Style) -> None:
     codes += [-1] * bool(sizes[0] and style.na_in_legend and not is_selection)
     font = FontProperties(size=style.small_font or rcParams["legend.fontsize"]).get_size_in_points()
     n_rows = max(MIN_ROWS, int(ax.bbox.height * 72 / ax.figure.dpi / (ROW_HEIGHT * font)))
-    dot = {"marker": "o", "markersize": 0.7 * font, "markeredgewidth": 0, "linestyle": ""}
+    dot: dict[str, Any] = {"marker": "o", "markersize": 0.7 * font, "markeredgewidth": 0, "linestyle": ""}
     margin = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "borderaxespad": 0}
     ax.legend(
         [Line2D([], [], color=groups.colors[code], **dot) for code in codes],

@@ -183,7 +183,7 @@ def _plot(
     """Draw the cells over the curves that outline their space, which stand in for the frame."""
     colors = [color_values(adata, name, **kwargs) for name in names_of(color)] or [None]
     basis = basis_key(adata, basis)
-    solid = {"projection": "3d"} if positions.shape[1] == 3 else {}
+    solid: dict[str, Any] = {"projection": "3d"} if positions.shape[1] == 3 else {}
     titles = kwargs.pop("title", None)
     titles = [titles] * len(colors) if titles is None or isinstance(titles, str) else titles
     if len(titles) != len(colors):
@@ -192,12 +192,11 @@ def _plot(
     if solid and not all(hasattr(panel, "zaxis") for panel in axes):
         raise ValueError("`projection='3d'` needs `ax` made with `projection='3d'`.")
     for panel, values, title in zip(axes, colors, titles, strict=True):
-        draw(
-            adata, positions, panel, color=values, basis=basis, title=title, **{"frameon": False} | solid | kwargs
-        )
-        for curves, style in ((grid, GRID_STYLE), (rim, RIM_STYLE)):
+        style: dict[str, Any] = {"frameon": False, "title": title} | solid | kwargs
+        draw(adata, positions, panel, color=values, basis=basis, **style)
+        for curves, look in ((grid, GRID_STYLE), (rim, RIM_STYLE)):
             for curve in curves:
-                panel.plot(*curve.T, **style)
+                panel.plot(*curve.T, **look)
         panel.set_aspect("equal")
         if solid:
             panel.set_box_aspect(np.ptp([panel.get_xlim(), panel.get_ylim(), panel.get_zlim()], axis=1), zoom=ZOOM)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+import numpy as np
+
 from ._values import LOOKUP_ARGUMENTS
 
 ALIASES = {"color_map": "cmap", "s": "size"}
@@ -20,7 +22,7 @@ class Style:
     fontsize: float | str | None = None
     projection: str = "2d"
     dimensions: Any = None
-    components: str | None = None
+    components: Any = None
     # Which cells have a colour, and which lie on top.
     groups: Any = None
     mask_obs: Any = None
@@ -70,12 +72,13 @@ class Style:
         others = {name: value for name, value in others.items() if name not in (*LOOKUP_ARGUMENTS, *SPACING)}
         if unknown := [name for name in others if not hasattr(PathCollection, f"set_{name}")]:
             raise TypeError(f"The plots take no {unknown}. They take {[each.name for each in fields(cls)][:-1]}.")
-        style = cls(**own | {"properties": others})
-        for name, known in {
+        style = cls(**own, properties=others)
+        allowed: dict[str, list[Any]] = {
             "legend_loc": ["right margin", "on data", "none", None, *Legend.codes],
             "colorbar_loc": ["right", "left", "top", "bottom", None],
             "projection": ["2d", "3d"],
-        }.items():
+        }
+        for name, known in allowed.items():
             if getattr(style, name) not in known:
                 raise ValueError(f"`{name}` must be one of {known}, not {getattr(style, name)!r}.")
         if style.norm is not None and (style.vmin, style.vmax, style.vcenter) != (None, None, None):
@@ -85,9 +88,9 @@ class Style:
     def columns(self, n_columns: int, basis: str) -> list[int]:
         """Return the embedding's columns to draw. `components` counts from 1, as in "1,3"."""
         n_axes = int(self.projection[0])
-        columns = list(self.dimensions or range(n_axes))
+        columns = np.ravel(range(n_axes) if self.dimensions is None else self.dimensions).tolist()
         if self.components is not None:
-            columns = [int(number) - 1 for number in self.components.split(",")]
+            columns = [int(number) - 1 for number in ",".join(np.ravel(self.components)).split(",")]
         if len(columns) != n_axes or not all(0 <= column < n_columns for column in columns):
             held = "one dimension" if n_columns == 1 else f"{n_columns} dimensions"
             raise ValueError(f"The embedding {basis!r} has {held}, and the plot needs {n_axes}: {columns}.")

@@ -77,7 +77,7 @@ def views(
     pictures.append((f"joint ({record.options.combine})", np.ones(adata.n_obs, bool), joint))
     axes = panels(len(pictures), ncols=ncols, ax=ax)
     for (title, present, positions), panel in zip(pictures, axes, strict=True):
-        options = {"title": title} | (kwargs if panel is axes[-1] else without_legend(kwargs))
+        options: dict[str, Any] = {"title": title} | (kwargs if panel is axes[-1] else without_legend(kwargs))
         draw(adata, positions, panel, color=values, cells=present, basis=embedding.name, **options)
     return finish(axes, show)
 
@@ -128,7 +128,7 @@ def view_agreement(
     axes = panels(1 + (basis is not None) + (groups is not None), ax=ax)
     _draw_table(stored, axes[0])
     if embedding is not None:
-        style = {"title": "agreement of each cell", "vmin": 0, "vmax": 1, "cmap": "viridis", "sort_order": False}
+        style: dict[str, Any] = {"title": "agreement of each cell", "vmin": 0, "vmax": 1, "cmap": "viridis"}
         draw(adata, embedding.positions, axes[1], color=by_cell, basis=embedding.name, **style | kwargs)
     if groups is not None:
         _draw_groups(by_cell, groups, axes[-1])

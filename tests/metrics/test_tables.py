@@ -97,4 +97,4 @@ def test_compare_names_the_space_that_it_scores_against(adata):
     ux.pp.neighbors(adata, use=["X_pca", "other"], weights=[1, 0.5])
     ux.tl.umap(adata)
     space = ux.metrics.compare(adata, "umap").attrs["space"]
-    assert space.endswith("at weight 1.00 and obsm['other'] (3 columns, euclidean) at weight 0.50")
+    assert space == "obsm['X_pca'] (1.00) + obsm['other'] (0.50)"
