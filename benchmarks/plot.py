@@ -1,16 +1,19 @@
 """Time `pl.umap` beside scanpy's plot, from the call to a saved file of the same size.
 
 python benchmarks/plot.py [--cells 422000 1000000]
+
+Both draw on one core, so this counts processor time, which other jobs disturb less than they do the clock.
 """
 
 import argparse
-from functools import partial
+import time
 from io import BytesIO
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import scanpy as sc
-from common import as_adata, fresh_seed, in_turns, simulate
+from common import as_adata, fresh_seed, simulate
 
 import sc_umapx as ux
 
@@ -39,6 +42,12 @@ def save(suffix):
     plt.close("all")
 
 
+def processor_seconds(plot, *arguments):
+    start = time.process_time()
+    plot(*arguments)
+    return time.process_time() - start
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cells", type=int, nargs="+", default=[422_000, 1_000_000])
@@ -53,6 +62,7 @@ if __name__ == "__main__":
         adata.obs["cell_type"], adata.obs["marker"] = pd.Categorical(types.astype(str)), points[:, 0]
         ux.tl.umap(adata)
         for colors, suffix in CASES:
-            calls = [partial(plot, adata, colors, suffix) for plot in (ours, scanpys)]
-            own, theirs = in_turns(calls, arguments.repeats)
+            turns = [ours, scanpys] * arguments.repeats
+            times = [processor_seconds(plot, adata, colors, suffix) for plot in turns]
+            own, theirs = np.reshape(times, (-1, 2)).min(axis=0)
             print(f"{n_cells:,} cells, {colors}, {suffix}: {own:.2f} s, scanpy {theirs:.2f} s", flush=True)

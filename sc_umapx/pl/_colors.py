@@ -142,7 +142,7 @@ def _palette(palette: Any, stored: Any, names: list[str]) -> list[Any]:
     if isinstance(palette, str):
         return list(colormaps[palette](np.linspace(0, 1, len(names))))
     if palette is None:
-        palette = stored if len(stored) >= len(names) else distinct_colors()
+        palette = np.asarray(stored).tolist() if len(stored) >= len(names) else distinct_colors()
     colors = [color["color"] if isinstance(color, dict) else color for color in palette]  # a cycler gives dicts
     return [colors[number % len(colors)] for number in range(len(names))]
 
