@@ -10,7 +10,9 @@ from .._adata.slots import Name
 from .._spelling import public
 from ..core.arrays import Array
 from ..core.layout.geometry import TURN
-from ._common import Axes, color_values, draw, finish, names_of, panels
+from ._draw import draw
+from ._figure import Axes, finish, panels
+from ._values import color_values, names_of
 
 Color = str | Sequence[str] | None
 Projection = Literal["2d", "3d"]
@@ -146,7 +148,7 @@ def poincare(
 def _read(adata: Any, basis: Name, space: str, widths: tuple[int, ...]) -> Array:
     key = (embedding := Embedding.read(adata, basis)).key
     if (found := embedding.geometry.name) != space:
-        other = "sc.pl.embedding" if found == "euclidean" else f"pl.{found}"
+        other = "pl.umap" if found == "euclidean" else f"pl.{found}"
         raise ValueError(
             f"`obsm[{key!r}]` was not laid out with `output_metric={space!r}`. "
             f"Draw it with `{other}`, or run `tl.umap(adata, output_metric={space!r})`."
@@ -181,7 +183,7 @@ def _plot(
     """Draw the cells over the curves that outline their space, which stand in for the frame."""
     colors = [color_values(adata, name, **kwargs) for name in names_of(color)] or [None]
     basis = basis_key(adata, basis)
-    solid = {"projection": "3d"} if positions.shape[1] == 3 else {}
+    solid: dict[str, Any] = {"projection": "3d"} if positions.shape[1] == 3 else {}
     titles = kwargs.pop("title", None)
     titles = [titles] * len(colors) if titles is None or isinstance(titles, str) else titles
     if len(titles) != len(colors):
@@ -190,12 +192,11 @@ def _plot(
     if solid and not all(hasattr(panel, "zaxis") for panel in axes):
         raise ValueError("`projection='3d'` needs `ax` made with `projection='3d'`.")
     for panel, values, title in zip(axes, colors, titles, strict=True):
-        draw(
-            adata, positions, panel, color=values, basis=basis, title=title, **{"frameon": False} | solid | kwargs
-        )
-        for curves, style in ((grid, GRID_STYLE), (rim, RIM_STYLE)):
+        style: dict[str, Any] = {"frameon": False, "title": title} | solid | kwargs
+        draw(adata, positions, panel, color=values, basis=basis, **style)
+        for curves, look in ((grid, GRID_STYLE), (rim, RIM_STYLE)):
             for curve in curves:
-                panel.plot(*curve.T, **style)
+                panel.plot(*curve.T, **look)
         panel.set_aspect("equal")
         if solid:
             panel.set_box_aspect(np.ptp([panel.get_xlim(), panel.get_ylim(), panel.get_zlim()], axis=1), zoom=ZOOM)
