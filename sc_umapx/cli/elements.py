@@ -115,7 +115,8 @@ class Entries:
             return
         gap = int(self.keys[name].rpartition("_")[2])
         for number in range(gap + 1, len(self._names)):
-            self._rename(self._numbered(number), self._numbered(number - 1))
+            if self._numbered(number) in self.group:  # unless it is erased too
+                self._rename(self._numbered(number), self._numbered(number - 1))
         if self.index and (position := int(self.group.attrs["df:index"])) > gap:
             self.group.attrs["df:index"] = position - 1
         self._name(self._names[:gap] + self._names[gap + 1 :])

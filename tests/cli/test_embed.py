@@ -96,7 +96,9 @@ def test_a_missing_pca_is_computed_and_stored(capsys):
 def test_modalities_are_embedded_together(name, views):
     write(as_mudata(paired(), slice(None, 40, -1)), name)
     assert run(f"embed {name} -o new_{name} " + " ".join(f"--use {view}" for view in views or ())) == 0
-    ux.pp.neighbors(expected := read(name), use=views)
+    expected = read(name)
+    if views:
+        ux.pp.neighbors(expected, use=views)
     ux.tl.umap(expected)
     write(expected, f"expected_{name}")
     assert slots(read(f"new_{name}")) == slots(read(f"expected_{name}"))
@@ -104,7 +106,8 @@ def test_modalities_are_embedded_together(name, views):
 
 
 def test_a_modalitys_missing_pca_is_stored_in_it():
-    (mdata := as_mudata(paired()))["rna"].X = blobs(mdata.n_obs, 60)[0]
+    mdata = as_mudata(paired())
+    mdata["rna"].X = blobs(mdata.n_obs, 60)[0]
     del mdata["rna"].obsm["X_pca"]
     write(mdata, "in.h5mu")
     assert run("embed in.h5mu -o out.h5mu") == 0
@@ -122,7 +125,8 @@ def test_a_csv_has_the_coordinates_by_barcode():
 
 def test_no_name_in_a_csv_is_a_formula(capsys):
     formulas, harmless = ["=1+1", "+a", "-b", "@c", "\td", "\re", " =f"], ["AAAC-1", 'a,"=b"', "a\n=b", "007"]
-    (adata := cells(POINTS)).obs_names = [*formulas, *harmless, *adata.obs_names[11:]]
+    adata = cells(POINTS)
+    adata.obs_names = [*formulas, *harmless, *adata.obs_names[11:]]
     write(adata, "in.h5ad")
     assert run("embed in.h5ad -o umap.csv") == 0
     assert list(pd.read_csv("umap.csv")["Barcode"][:11]) == [*(f"'{name}" for name in formulas), *harmless]
@@ -152,7 +156,8 @@ def test_any_column_or_gene_colours_the_plot(key):
 @pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
 def test_each_gene_of_a_name_has_a_panel(name, kind):
-    (adata := study()).raw, values = None, adata.X
+    adata = study()
+    adata.raw, values = None, adata.X
     adata.X, adata.var_names = kind(values), ["gene7", *adata.var_names[1:]]
     write(adata, name)
     with opened(Path(name), []) as data:

@@ -82,7 +82,8 @@ def test_genes_on_disk_are_projected_as_in_memory(suffix, kind, option, argument
 )
 def test_every_option_reaches_the_function(atlas, options, arguments):
     ux.tl.umap(atlas, sketch=200, out="X_sketched")
-    (query := study()).obs["sample"] = pd.Categorical(np.arange(query.n_obs) % 2)
+    query = study()
+    query.obs["sample"] = pd.Categorical(np.arange(query.n_obs) % 2)
     query.obsm["X_pca"] = query.obsm["X_pca"] + 2 + 2 * (np.arange(query.n_obs) % 2)[:, None]
     write(atlas, "atlas.zarr")
     write(query, "in.h5ad")
