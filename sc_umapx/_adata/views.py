@@ -104,7 +104,7 @@ def _compute_pca(data: Data, slot: Slot, n_pcs: int | None, changes: Changes) ->
     check_finite(values := as_matrix(part.X, "X"), "X", Workers())
     warn(
         f"`{slot}` is missing, so `sc.pp.pca` computes it with default settings. "
-        f"To use all {part.n_vars} variables instead, pass `use='X'`."
+        f"To use all {part.n_vars} variables instead, pass `use={Slot('X', '', slot.modality).name!r}`."
     )
     alone = AnnData(values, var=part.var.filter(["highly_variable"]).reset_index(drop=True).rename(index=str))
     sc.pp.pca(alone, n_comps=n_pcs)

@@ -98,12 +98,14 @@ class Entries:
         if name == self.index:
             raise ValueError(f"the new column {name!r} would replace the cells' names, which are stored under it")
         key = self.keys.get(name, self._numbered(len(self._names)) if self.layout in NUMBERED else name)
+        if self.layout not in NUMBERED:  # first, since anndata extends only a list that is stored as it stores one
+            self._name(list(self.keys | {name: key}))
+        elif name not in self.keys:
+            self._name([*self._names, name])
         if self.layout == OLD_TABLE and not isinstance(value, np.ndarray):
             self._write_old_categorical(key, pd.Categorical(value), options)
         else:
             write_elem(self.group, key, value, dataset_kwargs=options)
-        if name not in self.keys:
-            self._name([*(self._names if self.layout in NUMBERED else self.keys), name])
         return self.group[key]
 
     def remove(self, name: str) -> None:
@@ -126,7 +128,9 @@ class Entries:
         if self.layout not in NUMBERED:
             if "column-order" in attrs:
                 attrs["column-order"] = names
-        elif self._lists_in_attribute:
+            self.keys = {name: name for name in names}
+            return
+        if self._lists_in_attribute:
             attrs[NUMBERED[self.layout][0]] = names
         else:
             write_elem(self.group, NUMBERED[self.layout][1], np.array(names, object))

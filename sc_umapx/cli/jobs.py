@@ -30,7 +30,7 @@ def embed(arguments: Namespace, signals: Signals) -> None:
     layout = {name: getattr(arguments, name) for name in ("min_dist", "n_components", "sketch")}
     # A sketch takes views by name, which spares it the graph of all cells.
     builds_graph = bool(search or (views and arguments.sketch is None))
-    coming = ["umap_sketch"] * (arguments.sketch is not None) + ["view_agreement"] * builds_graph
+    coming = ["umap_sketch"] * (arguments.sketch is not None) + ["view_agreement"] * (len(views) > 1)
     with (
         opened(arguments.input, [*views, *arguments.color, "umap"], with_graph=not builds_graph) as data,
         _saving(arguments, data, signals, key, coming),
@@ -108,5 +108,5 @@ def _saving(
         else:
             add_changes(before.changes(data), output, signals)
         for plot in plots:
-            shown = [panel for name in arguments.color for panel in panels.get(name) or colours(data, name)]
-            draw(data, key, shown, plot)
+            panels |= {name: colours(data, name) for name in arguments.color if name in (*data.obs, *coming)}
+            draw(data, key, [panel for name in arguments.color for panel in panels[name]], plot)

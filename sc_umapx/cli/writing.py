@@ -157,13 +157,11 @@ def add_changes(changes: list[Change], draft: Path, signals: Signals) -> None:
 
 def _label_as_old(element: Any) -> None:
     """Keep a file from anndata 0.7 readable there, which refuses a mapping that states its encoding."""
-    if (kind := encoding(element)[0]) == "dict":
+    if encoding(element)[0] == "dict":
         for name in ("encoding-type", "encoding-version"):
             del element.attrs[name]
         for key in element:
             _label_as_old(element[key])
-    elif kind == "dataframe" and not any(is_group(element[key]) for key in element):
-        element.attrs["encoding-version"] = OLD_TABLE[1]
 
 
 @contextmanager

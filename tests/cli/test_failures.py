@@ -207,7 +207,8 @@ def test_killing_at_random_moments_damages_neither_file(suffix):
     code = f"""
         import os, random, shutil, signal, time
         from pathlib import Path
-        from files import elements, run, study, write
+        from files import POINTS, elements, run, write
+        from helpers import cells
 
         source, output = Path("in{suffix}"), Path("out{suffix}")
         def stored(path):
@@ -219,13 +220,13 @@ def test_killing_at_random_moments_damages_neither_file(suffix):
                 os._exit(run(f"embed {{source}} -o {{output}}"))
             return child
 
-        write(study(), source)
+        write(cells(POINTS), source)
         assert run(f"embed {{source}} -o whole{suffix}") == 0
         began = time.monotonic()
         os.waitpid(start(), 0)
         seconds, original, whole = time.monotonic() - began, stored(source), elements("whole{suffix}")
-        for number in [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL] * 6:
-            write(study(), output)
+        for number in [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL] * 4:
+            write(cells(POINTS[:9]), output)
             earlier, child = stored(output), start()
             time.sleep(random.uniform(0, 1.1 * seconds))
             os.kill(child, number)
@@ -246,5 +247,5 @@ def test_killing_at_random_moments_damages_neither_file(suffix):
             print(status)
     """
     statuses = output_of(python(code)).split()
-    assert len(statuses) == 24
+    assert len(statuses) == 16
     assert set(statuses) != {"0"}

@@ -100,6 +100,17 @@ def test_names_stored_as_ascii_are_text():
     assert list(pd.read_csv("umap.csv")["Barcode"]) == list(adata.obs_names)
 
 
+@pytest.mark.parametrize(
+    ("order", "columns"),
+    [(np.array([b"depth", b"note"]), ["depth", "note"]), ("depth", ["depth"]), (h5py.Empty("f4"), [])],
+)
+def test_a_column_joins_a_list_of_bytes_a_single_name_or_none(order, columns):
+    with h5py.File("in.h5ad", "r+") as file:
+        file["obs"].attrs["column-order"] = order
+    assert run("embed in.h5ad -o out.h5ad --sketch 100") == 0
+    assert list(read("out.h5ad").obs) == [*columns, "umap_sketch"]
+
+
 def test_a_file_from_before_0_7_is_written_anew(capsys):
     write_before_0_7(study(), "old.h5ad")
     assert run("embed old.h5ad -o out.h5ad") == 0
