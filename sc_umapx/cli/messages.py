@@ -24,7 +24,7 @@ PHRASES = {
     r"Give `n_pcs` by view, as in `[^`]*`": "Leave out --n-pcs",
     r"Say which it is, as in `MuData\(\{(.*): query\}\)`": r"Save it as the modality \1 of an .h5mu file",
     r"Load it, or name a `layer`": "Name a layer with --layer",
-    r"needs its variances in `metric_kwds`": "needs variances, which only Python can pass. Choose another --metric",
+    r"needs its variances in `metric_kwds`": "needs variances, which have no option. Choose another --metric",
     r"a function or one of": "one of",
     r" times `spread`": "",
     r"or None for all CPUs": "or leave it out for all CPUs",

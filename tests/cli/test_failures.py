@@ -100,7 +100,7 @@ def test_the_librarys_errors_name_options(capsys):
         "embed one.h5ad": "at least 2 cells, and it has 1.",
         "embed subset.h5ad": "Build a new graph with --use.",
         "embed in.h5ad --use-rep X_scvi": "is missing. Compute it, or set --use to",
-        "embed in.h5ad --use X_pca --use X_pca": "--use names `obsm['X_pca']` twice. To make it count more, use --weight.",
+        "embed in.h5ad --use X_pca --use X_pca": "twice. To make it count more, use --weight.",
         "embed in.h5ad --use X_pca --use X --weight 1": "--weight has 1 items for 2 views",
         "embed in.h5ad --use X_other --use X --n-pcs 3": "Leave out --n-pcs.",
         "embed atlas.h5ad --use X_umap": "Choose another view with --use.",

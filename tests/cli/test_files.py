@@ -64,7 +64,8 @@ def test_slots_are_added_replaced_and_removed_as_in_python(name):
     for number, (options, step) in enumerate(steps):
         assert run(f"embed {source} -o {number}_{name} {options}") == 0
         step()
-        assert slots(written := read(source := f"{number}_{name}")) == slots(expected)
+        written = read(source := f"{number}_{name}")
+        assert slots(written) == slots(expected)
         added.append(set(written.obs) - set(read(name).obs))
     assert added == [{"view_agreement"}, {"view_agreement", "umap_sketch"}, set()]
 
@@ -115,7 +116,8 @@ def test_a_file_from_before_0_7_is_written_anew(capsys):
     write_before_0_7(study(), "old.h5ad")
     assert run("embed old.h5ad -o out.h5ad") == 0
     assert "from before anndata 0.7" in capsys.readouterr().err
-    assert slots(written := read("out.h5ad")) == slots(ux.tl.umap(read("old.h5ad"), copy=True))
+    written = read("out.h5ad")
+    assert slots(written) == slots(ux.tl.umap(read("old.h5ad"), copy=True))
     np.testing.assert_array_equal(written.X, study().X)
 
 
