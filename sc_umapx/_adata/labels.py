@@ -40,9 +40,7 @@ class Column:
             if self.dtype is bool:
                 values = values.astype("boolean" if self.min_confidence else bool)
             if len(self.annotations) > 1:
-                changes["obsm", f"{self.name}_probabilities"] = named_table(
-                    next(results), query.obs_names, dtype.categories
-                )
+                changes["obsm", f"{self.name}_probabilities"] = _table(next(results), query, dtype.categories)
         changes["obs", self.name], changes["obs", f"{self.name}_confidence"] = values, confidence
         if self.colors is not None:
             changes["uns", f"{self.name}_colors"] = np.array(self.colors)
@@ -59,14 +57,14 @@ class Predicted:
     def write(self, results: Iterator[Array], query: Data, changes: Changes) -> None:
         """Take its result, and add it to `changes`."""
         values = next(results)
-        named = values if self.columns is None else named_table(values, query.obs_names, self.columns)
+        named = values if self.columns is None else _table(values, query, self.columns)
         changes["obsm", f"{self.name}_predicted"] = named
 
 
-def named_table(values: Array, cells: pd.Index, columns: pd.Index) -> pd.DataFrame:
+def _table(values: Array, query: Data, columns: pd.Index) -> pd.DataFrame:
     """Return named columns that h5ad and zarr can store, which take a slash for a folder."""
     names = columns.astype(str).str.replace("/", "_")
-    return pd.DataFrame(values, cells, make_index_unique(names))
+    return pd.DataFrame(values, query.obs_names, make_index_unique(names))
 
 
 def read_columns(

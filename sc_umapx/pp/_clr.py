@@ -1,10 +1,10 @@
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._adata.changes import Changes, check_writable
-from .._adata.labels import named_table
 from .._adata.proteins import find_counts
 from .._adata.slots import Data, Name, result_key
 from .._runtime import warn
@@ -48,8 +48,7 @@ def clr(
     `X`
         If the counts were all of `X` or of a layer, and there is no `out`. Sparse counts stay sparse.
     `obsm["X_protein"]`, or `out`
-        Otherwise. It is a data frame with the proteins' names where these are known. A slash, which h5ad and
-        zarr cannot store in a name, becomes an underscore.
+        Otherwise. It is a data frame with the proteins' names where these are known.
     """
     check_writable(adata)
     key = None if out is None or isinstance(out, bool) else result_key(adata, out, "obsm")
@@ -69,7 +68,7 @@ def clr(
         changes.within(counts.modality)["X", ""] = sparse.csr_matrix(result) if is_sparse else result
     else:
         if counts.names is not None:
-            result = named_table(result, counts.cells, counts.names)
+            result = pd.DataFrame(result, counts.cells, counts.names)
         changes.within(counts.modality)["obsm", key or "X_protein"] = result
     changes.commit(adata)
     return None

@@ -74,12 +74,3 @@ def test_a_10x_file_reaches_a_joint_embedding(real_data):
     ux.tl.umap(mdata)
     assert [name.split(":")[0] for name in mdata.uns["neighbors"]["sc_umapx"]["views"]["name"]] == ["rna", "prot"]
     assert np.isfinite(mdata.obsm["X_umap"]).all()
-
-
-@pytest.mark.parametrize("write", [AnnData.write_h5ad, AnnData.write_zarr])
-def test_antibodies_with_a_slash_can_be_saved(tmp_path, write):
-    adata = AnnData(COUNTS[:, :4], var={"feature_types": ["Gene Expression"] + ["Antibody Capture"] * 3})
-    adata.var_names = ["CD3E", "CD11a/CD18", "TCR a/b", "TCR a_b"]
-    ux.pp.clr(adata)
-    write(adata, tmp_path / "out")
-    assert list(adata.obsm["X_protein"]) == ["CD11a_CD18", "TCR a_b", "TCR a_b-1"]
