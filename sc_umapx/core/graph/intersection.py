@@ -210,11 +210,14 @@ class Intersection:
         count, sample = min(self.k + 1, len(self.cells)), sample_of(self.cells, N_USUAL_CELLS)
         sampled = self._query(self._spaces[:1], sample, count, workers).indices
         usual = max(np.median(self._sparseness(sampled, workers)), np.float32(MIN_USUAL))
-        if not len(maybe_rare := np.flatnonzero(kth_distance > RARE_FROM * usual)):
+        sparse = np.flatnonzero(kth_distance > RARE_FROM * usual)
+        densest = np.sort(self._kth_distances[joint[sparse]], axis=1)[:, : 1 + self.k // 4].mean(axis=1)
+        standard = np.maximum(densest, usual)
+        is_suspect = kth_distance[sparse] > RARE_FROM * standard
+        if not len(maybe_rare := sparse[is_suspect]):
             return none
         nearest = self._query([anchor], rows[maybe_rare], count, workers).indices
-        densest = np.sort(self._kth_distances[joint[maybe_rare]], axis=1)[:, : 1 + self.k // 4].mean(axis=1)
-        ratios = self._sparseness(nearest, workers) / np.maximum(densest, usual)
+        ratios = self._sparseness(nearest, workers) / standard[is_suspect]
         shares: Array = np.clip((RARE_AT - ratios) / (RARE_AT - RARE_FROM), 0, 1)
         nearest = without_self(nearest, rows[maybe_rare]) if is_own else nearest
         return maybe_rare[shares < 1], nearest[shares < 1], shares[shares < 1, None]
